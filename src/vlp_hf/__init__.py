@@ -1,0 +1,1 @@
+"""Pixel-BERT, VinVL and ViLT for Hugging Face transformers."""

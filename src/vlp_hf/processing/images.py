@@ -1,0 +1,77 @@
+"""Any form of image to the upright 8-bit RGB picture that a person would see."""
+
+import io
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from vlp_hf.errors import InputError
+
+ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor | Mapping[str, Any]
+
+MAX_PIXELS = 150_000_000
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+def read_image(source: ImageSource) -> Image.Image:
+    """Read a path, file bytes, PIL image, array, tensor or undecoded `datasets` image as RGB.
+
+    EXIF rotation is applied, transparency is blended onto white, 16-bit levels are scaled to 8 bits and floats
+    mean 0..1. An animation gives its first frame.
+    """
+    if isinstance(source, np.ndarray | torch.Tensor):
+        return _to_rgb(_from_array(source))
+    if not isinstance(source, str | PathLike | bytes | Image.Image | Mapping):
+        raise InputError(f"An image must be a path, bytes, a PIL image or an array, not {type(source).__name__}.")
+    try:
+        if isinstance(source, Image.Image):
+            return _to_rgb(source)
+        file = (source.get("bytes") or source["path"]) if isinstance(source, Mapping) else source
+        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
+            return _to_rgb(image)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read the image {_name(source)}: {cause}") from error
+
+
+def _name(source: ImageSource) -> str:
+    if isinstance(source, str | PathLike):
+        return str(source)
+    path = source.get("path") if isinstance(source, Mapping) else getattr(source, "filename", None)
+    return str(path or "given in memory")
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise InputError(f"{image.width}x{image.height} is outside the limit of 1 to {MAX_PIXELS:,} pixels.")
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        image = _from_array(np.asarray(image))
+    elif image.mode.startswith("I"):
+        image = _from_array(np.asarray(image).clip(0, 65535).astype(np.uint16))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
+    # Where a shape reads both ways, as (3, 5, 3) does, each library's own convention decides.
+    channel_axes = (-1, 0)
+    if isinstance(array, torch.Tensor):
+        array, channel_axes = (array.float() if array.is_floating_point() else array).numpy(force=True), (0, -1)
+    if array.ndim == 2:
+        array, channel_axes = array[..., None], (-1, 0)
+    axes = [axis for axis in channel_axes if array.ndim == 3 and array.shape[axis] in _CHANNEL_COUNTS]
+    if not axes or not array.size:
+        raise InputError(f"An image array needs a height, a width and 1, 3 or 4 channels; got shape {array.shape}.")
+    array = np.moveaxis(array, axes[0], -1)
+    if array.dtype != np.uint8:
+        white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
+        if not (array.min() >= 0 and array.max() <= white):
+            raise InputError(f"A {array.dtype} image must hold 0..{white}; got {array.min()}..{array.max()}.")
+        array = np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
+    return Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)

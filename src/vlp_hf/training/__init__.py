@@ -1,0 +1,1 @@
+"""Recipes, and the Trainer that runs them."""

@@ -1,0 +1,50 @@
+"""The `vlp-hf` command: parses, calls the library, prints.
+
+Each module here is one command, with `add_arguments(parser)` and `run(args)`. It imports `vlp_hf` inside `run`, so
+that `--help` does not wait for torch.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Its result goes to stdout and all else to stderr."""
+    args = _parser().parse_args(argv)
+    from vlp_hf.errors import InputError
+
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            result = args.command.run(args)
+    except (InputError, OSError) as error:
+        print("vlp-hf:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(result, ensure_ascii=False) if args.json else getattr(args.command, "show", _show)(result))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="vlp-hf", description="Train and run Pixel-BERT, VinVL and ViLT.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            command = importlib.import_module(f"{__name__}.{module.name}")
+            subparser = commands.add_parser(module.name, help=command.__doc__, description=command.__doc__)
+            command.add_arguments(subparser)
+            subparser.add_argument("--json", action="store_true", help="print the result as JSON")
+            subparser.set_defaults(command=command)
+    return parser
+
+
+def _show(result: dict[str, Any]) -> str:
+    return "\n".join(
+        f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}" for name, value in result.items()
+    )
