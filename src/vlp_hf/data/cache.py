@@ -1,0 +1,74 @@
+"""Files kept in the `datasets` cache. Each is named after its content or its source's state, so none goes stale."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import xxhash
+from filelock import FileLock
+
+from vlp_hf.data.schema import Row
+
+_ROWS_PER_BATCH = 10_000
+
+
+def stamp(path: str | Path) -> str:
+    """A digest that differs between files, and changes whenever this one does."""
+    status = os.stat(path)  # noqa: PTH116  (called for every image, where building a Path costs more than the call)
+    return xxhash.xxh64_hexdigest(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"))
+
+
+def unpacked(source: Path, unpack: Callable[[Path], object]) -> Path:
+    """The folder that `unpack` filled from the file `source`. It runs once for each state of the file."""
+    folder = _folder("unpacked") / stamp(source.resolve())
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            with _draft() as draft:
+                draft.mkdir()
+                unpack(draft)
+                draft.rename(folder)
+    return folder
+
+
+def saved_file(content: bytes) -> Path:
+    """A file that holds `content`, and whose name is its digest."""
+    digest = xxhash.xxh128_hexdigest(content)
+    path = _folder(f"files/{digest[:2]}") / digest
+    if not path.exists():
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(content)
+        draft.replace(path)
+    return path
+
+
+def saved_table(rows: Iterable[Row], features: datasets.Features) -> datasets.Dataset:
+    """The rows as a memory-mapped table. Equal rows give the same file and fingerprint."""
+    rows, schema = iter(rows), features.arrow_schema
+    with _draft() as draft:
+        with pa.ipc.new_stream(str(draft), schema) as writer:
+            while batch := list(islice(rows, _ROWS_PER_BATCH)):
+                writer.write_batch(pa.RecordBatch.from_pylist(batch, schema))
+        with draft.open("rb") as file:
+            path = _folder("tables") / f"{hashlib.file_digest(file, 'sha1').hexdigest()}.arrow"
+        if not path.exists():
+            draft.replace(path)
+    return datasets.Dataset.from_file(str(path))
+
+
+def _folder(name: str) -> Path:
+    folder = Path(datasets.config.HF_DATASETS_CACHE, "vlp_hf", name).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def _draft() -> Iterator[Path]:
+    """A path to fill and then rename, so that an interrupted write is never taken for a finished one."""
+    with tempfile.TemporaryDirectory(dir=_folder("drafts")) as folder:
+        yield Path(folder, "draft")

@@ -1,0 +1,42 @@
+"""The many names that sets give to their splits."""
+
+import re
+from collections.abc import Collection
+
+from vlp_hf.errors import InputError
+
+# For each standard name, the patterns that can stand for it, best first.
+_SPELLINGS = {
+    "train": (r"train(ing)?(\d{4})?", "train_balanced"),
+    "validation": (r"(val|valid|validation|dev)(\d{4})?", "val_balanced", r"minival(\d{4})?"),
+    "test": (r"test(ing)?(\d{4})?", "test1", "test_balanced"),
+}
+
+
+def standard_names(own_names: Collection[str]) -> dict[str, str]:
+    """Each split's own name under its standard name, or under itself if it has none or shares it with another."""
+    names = {}
+    for standard, patterns in _SPELLINGS.items():
+        fits = ([name for name in own_names if re.fullmatch(pattern, name, re.IGNORECASE)] for pattern in patterns)
+        if len(best := next(filter(None, fits), [])) == 1:
+            names[standard] = best[0]
+    return names | {name: name for name in own_names if name not in names.values()}
+
+
+def select(split: str, own_names: Collection[str]) -> list[str]:
+    """The own names of the splits that `split` asks for, such as `val` or `train+restval`."""
+    names = standard_names(own_names)
+    known = names | {name: name for name in own_names}
+    if "validation" in names:
+        known = dict.fromkeys(("val", "dev"), names["validation"]) | known
+    parts = [split] if split in known else [part.strip() for part in split.split("+")]
+    for part in parts:
+        if part not in known:
+            raise InputError(f"there is no split {part!r}. Choose from: {', '.join(names)}.")
+    return [known[part] for part in parts]
+
+
+def split_in(name: str) -> str:
+    """The word of a file's or folder's name that names a split; `train` if none does, as in `datasets`."""
+    words = re.split(r"[^a-zA-Z0-9]+", name)
+    return next((word for word in reversed(words) if standard_names([word]).keys() & _SPELLINGS.keys()), "train")

@@ -1,0 +1,28 @@
+"""Official scores as `evaluate` modules that work offline. Scores are fractions."""
+
+from typing import Any
+
+import evaluate
+
+from vlp_hf.errors import InputError
+from vlp_hf.metrics.nlvr2 import Nlvr2
+from vlp_hf.metrics.retrieval_recall import RetrievalRecall
+from vlp_hf.metrics.vqa_accuracy import VqaAccuracy
+
+_METRICS = {
+    "vqa_accuracy": VqaAccuracy,
+    "nlvr2": Nlvr2,
+    "retrieval_recall": RetrievalRecall,
+}
+
+
+def load(name: str, **options: Any) -> evaluate.Metric:
+    """The metric of this name. `options` are those of `evaluate.Metric`, such as `num_process`.
+
+    Example:
+        >>> load("vqa_accuracy").compute(predictions=["two"], references=[["2"] * 3 + ["3"] * 7])
+        {'accuracy': 0.9}
+    """
+    if name not in _METRICS:
+        raise InputError(f"There is no metric {name!r}. Choose from: {', '.join(_METRICS)}.")
+    return _METRICS[name](**{"keep_in_memory": options.get("num_process", 1) == 1} | options)
