@@ -1,9 +1,25 @@
 """Public and user formats as `datasets.Dataset`, with one schema per task."""
 
-from vlp_hf.data import scenes
+from vlp_hf.data import scenes, tsv
 from vlp_hf.data.answers import build_answer_vocabulary
 from vlp_hf.data.loading import load_dataset
 from vlp_hf.data.pictures import own_id
+from vlp_hf.data.regions import Regions
+from vlp_hf.data.sampling import mix, sample_classes
 from vlp_hf.data.schema import undecoded
+from vlp_hf.data.vocabulary import Vocabulary, read_aliases, relabel
 
-__all__ = ["build_answer_vocabulary", "load_dataset", "own_id", "scenes", "undecoded"]
+__all__ = [
+    "Regions",
+    "Vocabulary",
+    "build_answer_vocabulary",
+    "load_dataset",
+    "mix",
+    "own_id",
+    "read_aliases",
+    "relabel",
+    "sample_classes",
+    "scenes",
+    "tsv",
+    "undecoded",
+]

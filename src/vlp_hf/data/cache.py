@@ -18,10 +18,13 @@ from vlp_hf.data.schema import Row
 _ROWS_PER_BATCH = 10_000
 
 
-def stamp(path: str | Path) -> str:
-    """A digest that differs between files, and changes whenever this one does."""
-    status = os.stat(path)  # noqa: PTH116  (called for every image, where building a Path costs more than the call)
-    return xxhash.xxh64_hexdigest(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"))
+def stamp(*paths: str | Path) -> str:
+    """A digest that differs between files, and changes whenever one of these does."""
+    digest = xxhash.xxh64()
+    for path in paths:
+        status = os.stat(path)  # noqa: PTH116  (called for every image, where a Path costs more than the call)
+        digest.update(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"))
+    return digest.hexdigest()
 
 
 def unpacked(source: Path, unpack: Callable[[Path], object]) -> Path:

@@ -37,6 +37,17 @@ class Files:
     def names(self) -> list[str]:
         return list(self._entries)
 
+    def within(self, path: Path) -> str:
+        """Where a file lies under the root, by way of its archive if it came from one."""
+        container = next(
+            (each for each, folder in reversed(self._folders.items()) if path.is_relative_to(folder)), None
+        )
+        if container is None:
+            return path.name
+        return (
+            f"{container.name if container.is_file() else ''}/{path.relative_to(self._folders[container]).as_posix()}"
+        )
+
     def named(self, name: str) -> list[Path]:
         """Every file of this name. An archive counts only if no such file lies unpacked."""
         entries = self._entries.get(name, [])

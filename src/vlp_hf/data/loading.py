@@ -11,7 +11,10 @@ from datasets import Dataset, DatasetDict, Image
 
 from vlp_hf.data import scenes
 from vlp_hf.data.cache import saved_table
+from vlp_hf.data.hub import as_datasets
 from vlp_hf.data.layouts import find_splits
+from vlp_hf.data.layouts.tables import in_memory
+from vlp_hf.data.regions import Regions
 from vlp_hf.data.schema import COLUMNS, Row, Splits, features_of
 from vlp_hf.data.source import Source, existing
 from vlp_hf.data.splits import select, standard_names
@@ -24,12 +27,12 @@ def load_dataset(source: Any, task: str, split: str | None = None, **options: An
     """Read a data set into the columns of `task`: `captions`, `vqa`, `reasoning` or `detection`.
 
     Args:
-        source: `"scenes"`, or a file, folder or archive as downloaded.
+        source: `"scenes"`, a file, folder or archive as downloaded, a `datasets` object, or a Hub data set id.
         split: `train`, `validation`, `test`, a set's own name, or several joined by `+`. Without it, a single table
             gives a `Dataset` and a set with several splits a `DatasetDict`.
         **options: `images` (the folder or archive of the images), `missing_images` (`error`, `skip` or `keep`),
-            `columns` (our name to the source's) and `answers` (the answer list of an Oscar set). For `"scenes"`,
-            the arguments of `scenes.splits`.
+            `columns` (our name to the source's), `answers` (the answer list of an Oscar set) and `config` (of a Hub
+            data set). For `"scenes"`, the arguments of `scenes.splits`.
 
     Example:
         >>> load_dataset("scenes", task="vqa", split="train", size=10).column_names
@@ -37,8 +40,8 @@ def load_dataset(source: Any, task: str, split: str | None = None, **options: An
     """
     if task not in COLUMNS:
         raise InputError(f"There is no task {task!r}. Choose from: {', '.join(COLUMNS)}.")
-    load = _load_scenes if source == "scenes" else _load_files
-    _check_options(options, scenes.splits if source == "scenes" else load)
+    load = _load_scenes if isinstance(source, str) and source == "scenes" else _load
+    _check_options(options, scenes.splits if load is _load_scenes else load)
     return load(source, task, split, **options)
 
 
@@ -56,21 +59,26 @@ def _load_scenes(name: str, task: str, split: str | None, **options: Any) -> Dat
         return _tables(source, splits, split, "error")
 
 
-def _load_files(
-    path: Any,
+def _load(
+    given: Any,
     task: str,
     split: str | None,
     *,
     images: str | Path | None = None,
     missing_images: str = "error",
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, Any] | None = None,
     answers: str | Path | None = None,
+    config: str | None = None,
 ) -> Dataset | DatasetDict:
     if missing_images not in _MISSING_IMAGE_POLICIES:
         raise InputError(f"missing_images is {missing_images!r}. Choose from: {', '.join(_MISSING_IMAGE_POLICIES)}.")
-    source = Source(existing(path), task, images, columns, answers)
+    datasets = as_datasets(given, config)
+    path = existing(given) if datasets is None else Path(given if isinstance(given, str | Path) else "The data set")
+    source = Source(path, task, images, columns, answers)
     with source.reporting():
-        return _tables(source, find_splits(source), split, missing_images)
+        return _tables(
+            source, find_splits(source) if datasets is None else in_memory(source, datasets), split, missing_images
+        )
 
 
 def _tables(source: Source, splits: Splits, split: str | None, missing_images: str) -> Dataset | DatasetDict:
@@ -78,9 +86,12 @@ def _tables(source: Source, splits: Splits, split: str | None, missing_images: s
         rows = _stored(source, chain.from_iterable(splits[name]() for name in names), missing_images)
         if (first := next(rows, None)) is None:
             raise InputError("there are no rows to read. Check the path and the split.")
-        return saved_table(chain([first], rows), features_of(source.task, Image(), first))
+        reference = first["images"][0] if "images" in first else first["image"]
+        image = Regions() if "offset" in reference else Image()
+        return saved_table(chain([first], rows), features_of(source.task, image, first))
 
     if split is not None:
+        source.position = (source.path, None)
         return table(select(str(split), splits))
     if len(splits) <= 1:
         return table(splits)

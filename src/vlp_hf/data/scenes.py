@@ -11,7 +11,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 
 from vlp_hf.data.pictures import Picture, picture_of
-from vlp_hf.data.schema import Row, Splits
+from vlp_hf.data.schema import Box, Row, Splits, detection_row
 from vlp_hf.errors import InputError
 
 COMMON_SHAPES = ("circle", "square", "triangle", "cross")
@@ -46,7 +46,7 @@ def _star() -> list[tuple[float, float]]:
 
 
 # Polygons that fill the unit square, so that a shape's box is tight.
-_POLYGONS = {
+_POLYGONS: dict[str, list[list[tuple[float, float]]]] = {
     "square": [[(0, 0), (1, 0), (1, 1), (0, 1)]],
     "triangle": [[(0.5, 0), (1, 1), (0, 1)]],
     "cross": [[(0.36, 0), (0.64, 0), (0.64, 1), (0.36, 1)], [(0, 0.36), (1, 0.36), (1, 0.64), (0, 0.64)]],
@@ -203,10 +203,6 @@ def _statements(scenes: list[_Scene], rng: random.Random) -> Iterator[Row]:
 
 def _boxes(scene: _Scene, names: Mapping[str, str]) -> Row:
     labelled = [each for each in scene.objects if each.shape in names]
-    objects = {
-        "boxes": [each.box for each in labelled],
-        "labels": [names[each.shape] for each in labelled],
-        "attributes": [[each.color, each.size] for each in labelled],
-        "is_crowd": [False] * len(labelled),
-    }
-    return {"image": scene.picture, "objects": objects}
+    return detection_row(
+        scene.picture, [Box(each.box, names[each.shape], (each.color, each.size)) for each in labelled]
+    )

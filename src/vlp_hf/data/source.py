@@ -1,9 +1,11 @@
 """What a reader works from: the user's path and options, and the place that it has reached."""
 
+import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,8 +16,10 @@ from vlp_hf.data.pictures import Picture, picture_at
 from vlp_hf.errors import InputError
 
 Record = TypeVar("Record")
+Position = tuple[object, int | None]  # a file, and a row of it counted from 1
 
 _ANNOTATION_FOLDERS = {"annotations", "karpathy", "questions"}
+_MALFORMED = (ValueError, TypeError, IndexError, AttributeError, SyntaxError, OSError, csv.Error, yaml.YAMLError)
 
 
 class Source:
@@ -29,7 +33,7 @@ class Source:
         path: Path,
         task: str,
         images: str | Path | None = None,
-        columns: Mapping[str, str] | None = None,
+        columns: Mapping[str, Any] | None = None,
         answers: str | Path | None = None,
     ) -> None:
         self.path, self.task, self.columns, self.answers = path, task, dict(columns or {}), answers
@@ -37,7 +41,7 @@ class Source:
         root = path.parent if self.is_file else path
         self.files = Files(root.parent if root.name in _ANNOTATION_FOLDERS and self.is_file else root)
         self.images = Files(existing(images)) if images else None
-        self._place: tuple[object, int | None] = (path, None)
+        self.position: Position = (path, None)
 
     def matching(self, pattern: str) -> list[tuple[Path, re.Match[str]]]:
         """The source's files whose whole name matches a regular expression."""
@@ -47,6 +51,24 @@ class Source:
 
     def _named(self, name: str) -> list[Path]:
         return [self.path] if self.is_file else self.files.named(name)
+
+    def is_json_with(self, *keys: str) -> bool:
+        """Whether the source is one JSON file whose object has these keys, whatever its name."""
+        return set(keys) <= self._json_keys
+
+    @cached_property
+    def _json_keys(self) -> set[str]:
+        with suppress(ValueError, AttributeError):  # JSON Lines, or a list
+            return set(self.json(self.path).keys()) if self.is_file and self.path.suffix == ".json" else set()
+        return set()
+
+    def yaml_files_with(self, key: str) -> list[Path]:
+        settings = {path: self.yaml(path) for path, _ in self.matching(r".+\.ya?ml")}
+        return [path for path, content in settings.items() if isinstance(content, dict) and key in content]
+
+    def within(self, path: Path) -> str:
+        """The part of a file's path that may name its split."""
+        return path.name if self.is_file else self.files.within(path)
 
     def beside(self, path: Path, name: str) -> Path | None:
         """A file that belongs with `path`: next to it, or else anywhere in the download."""
@@ -64,30 +86,38 @@ class Source:
         return picture_at(files.find(file_name, split) or files.root / file_name, name)
 
     def json(self, path: Path) -> Any:
-        self._place = (path, None)
+        self.position = (path, None)
         return json.loads(path.read_bytes())
 
     def yaml(self, path: Path) -> Any:
-        self._place = (path, None)
+        self.position = (path, None)
         return yaml.safe_load(path.read_bytes())
 
-    def lines(self, path: Path) -> Iterator[str]:
+    def lines(self, path: Path) -> Generator[str, None, None]:
         """The lines of a text file that are not blank."""
-        self._place = (path, None)
+        self.position = (path, None)
         with path.open(encoding="utf-8-sig") as file:
             yield from (line.rstrip("\n") for line in self.each(path, file) if line.strip())
 
     def each(self, origin: object, records: Iterable[Record]) -> Iterator[Record]:
         """The records of `origin`, noting which one is being read."""
-        self._place = (origin, None)
+        self.position = (origin, 1)
         for number, record in enumerate(records, start=1):
-            self._place = (origin, number)
+            self.position = (origin, number)
             yield record
-        self._place = (origin, None)
+            self.position = (origin, number + 1)  # which `records` may fail to parse
+        self.position = (origin, None)
+
+    @contextmanager
+    def at(self, position: Position) -> Iterator[None]:
+        """Blame `position` for whatever goes wrong inside."""
+        before, self.position = self.position, position
+        yield
+        self.position = before
 
     @property
     def place(self) -> str:
-        origin, number = self._place
+        origin, number = self.position
         return f"{origin}, row {number}" if number else str(origin)
 
     @contextmanager
@@ -98,10 +128,10 @@ class Source:
         except InputError as error:
             raise InputError(f"{self.place}: {error}") from error
         except UnicodeError as error:
-            raise InputError(f"{self._place[0]} is not UTF-8 text. Save it as UTF-8.") from error
+            raise InputError(f"{self.position[0]} is not UTF-8 text. Save it as UTF-8.") from error
         except KeyError as error:
             raise InputError(f"{self.place}: {error} is missing. Add it, or remove the row.") from error
-        except (ValueError, TypeError, IndexError, AttributeError, OSError, yaml.YAMLError) as error:
+        except _MALFORMED as error:
             cause = " ".join(str(error).split())
             raise InputError(f"{self.place} is not as its format requires ({cause}). Correct it.") from error
 

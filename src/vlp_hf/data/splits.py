@@ -1,8 +1,11 @@
 """The many names that sets give to their splits."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from pathlib import Path
 
+from vlp_hf.data.schema import Row, Splits
 from vlp_hf.errors import InputError
 
 # For each standard name, the patterns that can stand for it, best first.
@@ -32,11 +35,41 @@ def select(split: str, own_names: Collection[str]) -> list[str]:
     parts = [split] if split in known else [part.strip() for part in split.split("+")]
     for part in parts:
         if part not in known:
-            raise InputError(f"there is no split {part!r}. Choose from: {', '.join(names)}.")
+            raise InputError(f"there is no split {part!r}. Leave it out, or choose from: {', '.join(names)}.")
     return [known[part] for part in parts]
 
 
 def split_in(name: str) -> str:
     """The word of a file's or folder's name that names a split; `train` if none does, as in `datasets`."""
     words = re.split(r"[^a-zA-Z0-9]+", name)
-    return next((word for word in reversed(words) if standard_names([word]).keys() & _SPELLINGS.keys()), "train")
+    return next(
+        (word.lower() for word in reversed(words) if standard_names([word]).keys() & _SPELLINGS.keys()), "train"
+    )
+
+
+def splits_of(read: Callable[[Path, str], Iterable[Row]], files: Collection[tuple[str, Path]]) -> Splits:
+    """The splits that `read(path, split)` reads from these files."""
+    check_shards(files)
+    return chained((split, partial(read, path, split)) for split, path in files)
+
+
+def check_shards(files: Iterable[tuple[str, Path]]) -> None:
+    """Only numbered shards, or the metadata of several image folders, may share a split."""
+    first: dict[str, Path] = {}
+    for split, path in files:
+        other = first.setdefault(split, path)
+        are_shards = other.name != path.name and re.sub(r"\d+", "", other.name) == re.sub(r"\d+", "", path.name)
+        if other != path and not are_shards and path.stem != "metadata":
+            raise InputError(f"both {other} and {path} could be the split {split!r}. Give the path of one of them.")
+
+
+def chained(parts: Iterable[tuple[str, Callable[[], Iterable[Row]]]]) -> Splits:
+    """Splits from their parts, each a split's name and a way to read some of its rows."""
+    readers: dict[str, list[Callable[[], Iterable[Row]]]] = {}
+    for split, read in parts:
+        readers.setdefault(split, []).append(read)
+
+    def rows(split: str) -> Iterable[Row]:
+        return (row for read in readers[split] for row in read())
+
+    return {split: partial(rows, split) for split in readers}

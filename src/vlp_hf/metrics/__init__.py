@@ -5,6 +5,10 @@ from typing import Any
 import evaluate
 
 from vlp_hf.errors import InputError
+from vlp_hf.metrics.attribute_accuracy import AttributeAccuracy
+from vlp_hf.metrics.bleu import Bleu
+from vlp_hf.metrics.box_map import BoxMap
+from vlp_hf.metrics.cider_d import CiderD
 from vlp_hf.metrics.nlvr2 import Nlvr2
 from vlp_hf.metrics.retrieval_recall import RetrievalRecall
 from vlp_hf.metrics.vqa_accuracy import VqaAccuracy
@@ -13,6 +17,10 @@ _METRICS = {
     "vqa_accuracy": VqaAccuracy,
     "nlvr2": Nlvr2,
     "retrieval_recall": RetrievalRecall,
+    "bleu": Bleu,
+    "cider_d": CiderD,
+    "box_map": BoxMap,
+    "attribute_accuracy": AttributeAccuracy,
 }
 
 

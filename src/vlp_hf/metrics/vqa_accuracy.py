@@ -35,8 +35,8 @@ class VqaAccuracy(Metric):
         answer_scores: Sequence[Sequence[float]] | None = None,
     ) -> dict[str, float]:
         check_lengths(predictions, answer_types=answer_types, answer_scores=answer_scores)
-        check_references(references)
-        if answer_scores is None:
+        if answer_scores is None or not any(references):  # graded lists lack the answers outside their vocabulary
+            check_references(references)
             scores = list(map(_score, predictions, references))
         else:
             graded = zip(predictions, references, answer_scores, strict=True)

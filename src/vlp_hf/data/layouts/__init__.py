@@ -2,23 +2,53 @@
 
 from collections.abc import Callable
 
-from vlp_hf.data.layouts import captions, questions
+from vlp_hf.data.layouts import (
+    captions,
+    coco,
+    detector_tsv,
+    open_images,
+    oscar,
+    questions,
+    tables,
+    vilt_arrow,
+    visual_genome,
+)
 from vlp_hf.data.schema import Splits
 from vlp_hf.data.source import Source
 from vlp_hf.errors import InputError
 
+Layout = Callable[[Source], Splits]
+
 # Where a folder holds several, the first one wins.
-_LAYOUTS: dict[str, dict[str, Callable[[Source], Splits]]] = {
-    "captions": {"Karpathy": captions.karpathy},
-    "vqa": {"VQAv2": questions.vqav2},
-    "reasoning": {},
-    "detection": {},
+_PUBLIC: dict[str, dict[str, Layout]] = {
+    "captions": {
+        "Karpathy": captions.karpathy,
+        "COCO": coco.captions,
+        "Flickr tokens": captions.flickr_tokens,
+        "Visual Genome": visual_genome.region_descriptions,
+        "annot.json": captions.downloaded_pairs,
+        "Conceptual Captions or SBU": captions.url_lists,
+        "ViLT arrow": vilt_arrow.tables,
+        "Oscar pretraining": oscar.pretraining,
+        "Oscar captioning": oscar.captioning,
+        "Oscar retrieval": oscar.retrieval,
+    },
+    "vqa": {"VQAv2": questions.vqav2, "GQA": questions.gqa, "ViLT arrow": vilt_arrow.tables, "Oscar": oscar.questions},
+    "reasoning": {"NLVR2": questions.nlvr2, "ViLT arrow": vilt_arrow.tables, "Oscar": oscar.nlvr2},
+    "detection": {
+        "COCO or Objects365": coco.instances,
+        "Open Images": open_images.boxes,
+        "Visual Genome": visual_genome.objects,
+        "VinVL TSV": detector_tsv.boxes,
+    },
 }
+_OWN: dict[str, Layout] = {"WebDataset": tables.sidecars, "CSV, TSV, JSON Lines or Parquet": tables.files}
 
 
 def find_splits(source: Source) -> Splits:
-    layouts = _LAYOUTS[source.task]
+    layouts = _PUBLIC[source.task] | _OWN
     for layout in layouts.values():
         if splits := layout(source):
             return splits
-    raise InputError(f"no {source.task} data found. Check the task, or give one of: {', '.join(layouts)}.")
+    with source.at((source.path, None)):
+        raise InputError(f"no {source.task} data found. Check the task, or give one of: {', '.join(layouts)}.")

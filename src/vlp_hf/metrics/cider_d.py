@@ -1,0 +1,49 @@
+"""CIDEr-D (Vedantam et al. 2015), which COCO's caption evaluator reports as CIDEr."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from statistics import fmean
+
+from datasets import List
+
+from vlp_hf.metrics.base import TEXT, Metric, check_references
+from vlp_hf.metrics.words import ORDERS, ngrams_of, words_of
+
+_LENGTH_SIGMA = 6
+_SCALE = 10
+
+
+class CiderD(Metric):
+    """`cider_d` of one caption for each image, from 0 to 10; papers print it times 100.
+
+    An n-gram weighs by its rarity among these references, so only scores over the same images compare.
+    """
+
+    prediction = TEXT
+    reference = List(TEXT)
+
+    def _compute(self, predictions: list[str], references: list[list[str]]) -> dict[str, float]:
+        check_references(references)
+        captions, truths = list(map(words_of, predictions)), [list(map(words_of, texts)) for texts in references]
+        return {"cider_d": _SCALE * fmean(score for order in ORDERS for score in _scores(captions, truths, order))}
+
+
+def _scores(captions: list[list[str]], references: list[list[list[str]]], order: int) -> Iterator[float]:
+    """Each image's score for n-grams of one length."""
+    images_with = Counter(
+        ngram for truths in references for ngram in {each for truth in truths for each in ngrams_of(truth, order)}
+    )
+
+    def weights(words: list[str]) -> dict[tuple[str, ...], float]:
+        counts = ngrams_of(words, order).items()
+        return {ngram: count * math.log(len(references) / max(1, images_with[ngram])) for ngram, count in counts}
+
+    def similarity(caption: list[str], truth: list[str]) -> float:
+        given, true = weights(caption), weights(truth)
+        overlap = sum(min(given.get(ngram, 0), weight) * weight for ngram, weight in true.items())
+        norms = math.hypot(*given.values()) * math.hypot(*true.values())
+        return overlap / (norms or 1) * math.exp(-((len(caption) - len(truth)) ** 2) / (2 * _LENGTH_SIGMA**2))
+
+    for caption, truths in zip(captions, references, strict=True):
+        yield fmean(similarity(caption, truth) for truth in truths)
