@@ -47,30 +47,34 @@ def run_folded(cnn: nn.Module, pixels: Tensor) -> Any:
     return interpreter.run(pixels)
 
 
-def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
-    """A batch norm that uses its running statistics, as `x * scale + shift` per channel."""
+def convolve_and_normalize(conv: nn.Conv2d, norm: Any, x: Tensor) -> Tensor:
+    """`norm(conv(x))`, for a norm that uses its running statistics."""
+    # The scale goes on the filters or on their outputs, whichever are fewer.
+    if conv.weight[0].numel() * math.prod(conv.stride) < x[:, 0].numel():
+        scale, shift = _scale_and_shift(norm)
+        bias = shift if conv.bias is None else shift + conv.bias * scale
+        x = _convolve(conv, x, conv.weight * scale[:, None, None, None], bias)
+    else:
+        x = normalize_(norm, _convolve(conv, x, conv.weight, conv.bias))
+    return norm.act(norm.drop(x)) if isinstance(norm, _NORMS_WITH_ACTIVATION) else x
+
+
+def normalize_(norm: Any, x: Tensor) -> Tensor:
+    """Normalise `x` in place by the running statistics of `norm`."""
+    scale, shift = _scale_and_shift(norm)
+    return x.mul_(scale[:, None, None].to(x.dtype)).add_(shift[:, None, None].to(x.dtype))
+
+
+def _scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     return scale, norm.bias - norm.running_mean * scale
 
 
-def convolve(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`conv(x)` with other weights."""
+def _convolve(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if x.is_cpu and conv.kernel_size == (1, 1) and conv.padding == (0, 0):
         # Dilation means nothing to a 1x1 filter, but keeps a single thread on oneDNN, which can be twice as fast.
         return nn.functional.conv2d(x, weight, bias, conv.stride, dilation=2, groups=conv.groups)
     return conv._conv_forward(x, weight, bias)
-
-
-def _convolve_and_normalize(conv: nn.Conv2d, norm: Any, x: Tensor) -> Tensor:
-    scale, shift = scale_and_shift(norm)
-    if conv.bias is not None:
-        shift = shift + conv.bias * scale
-    # The scale goes on the filters or on their outputs, whichever are fewer.
-    if conv.weight[0].numel() * math.prod(conv.stride) < x[:, 0].numel():
-        x = convolve(conv, x, conv.weight * scale[:, None, None, None], shift)
-    else:
-        x = convolve(conv, x, conv.weight).mul_(scale[:, None, None]).add_(shift[:, None, None])
-    return norm.act(norm.drop(x)) if isinstance(norm, _NORMS_WITH_ACTIVATION) else x
 
 
 def _can_fold(conv: nn.Module, norm: Any) -> bool:
@@ -116,7 +120,7 @@ def _trace_and_fold(cnn: nn.Module) -> fx.Graph | None:
         if len(conv.users) == 1 and norm in layers and _can_fold(layer, layers[norm]):
             with graph.inserting_before(conv):
                 pair = [graph.create_node("get_attr", node.target) for node in (conv, norm)]
-                norm.replace_all_uses_with(graph.call_function(_convolve_and_normalize, (*pair, *conv.args)))
+                norm.replace_all_uses_with(graph.call_function(convolve_and_normalize, (*pair, *conv.args)))
             graph.erase_node(norm)
             graph.erase_node(conv)
     return graph
