@@ -14,8 +14,7 @@ from typing import NamedTuple
 from vlp_hf.data.cache import unpacked
 from vlp_hf.errors import InputError
 
-TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
-ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 
 
 class _Entry(NamedTuple):
@@ -32,6 +31,7 @@ class Files:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._folders = {root: root} if root.is_dir() else {}
+        self._archives: dict[Path, str] = {}  # the name of the archive that each unpacked folder came from
 
     @property
     def names(self) -> list[str]:
@@ -39,14 +39,8 @@ class Files:
 
     def within(self, path: Path) -> str:
         """Where a file lies under the root, by way of its archive if it came from one."""
-        container = next(
-            (each for each, folder in reversed(self._folders.items()) if path.is_relative_to(folder)), None
-        )
-        if container is None:
-            return path.name
-        return (
-            f"{container.name if container.is_file() else ''}/{path.relative_to(self._folders[container]).as_posix()}"
-        )
+        folder = next(parent for parent in path.parents if parent == self.root or parent in self._archives)
+        return Path(self._archives.get(folder, ""), path.relative_to(folder)).as_posix()
 
     def named(self, name: str) -> list[Path]:
         """Every file of this name. An archive counts only if no such file lies unpacked."""
@@ -90,7 +84,8 @@ class Files:
 
     def _folder(self, container: Path) -> Path:
         if container not in self._folders:
-            self._folders[container] = unpacked_archive(container)
+            self._folders[container] = _unpacked_archive(container)
+            self._archives[self._folders[container]] = container.name
         return self._folders[container]
 
 
@@ -104,7 +99,7 @@ def walk(folder: Path) -> Iterator[str]:
         yield from (prefix + name for name in sorted(files) if name[0] != ".")
 
 
-def unpacked_archive(path: Path) -> Path:
+def _unpacked_archive(path: Path) -> Path:
     """The folder in the cache that holds the files of a zip or tar archive."""
 
     def unpack(folder: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import datasets
 
+from vlp_hf.data.splits import split_in
 from vlp_hf.errors import InputError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/(?!.*\.(csv|tsv|txt|jsonl?|parquet|arrow|ya?ml|zip|tar|gz|pt)$)[\w.-]+")
@@ -24,7 +25,7 @@ def as_datasets(source: Any, config: str | None) -> Mapping[str, Any] | None:
         else:
             return None
     if isinstance(source, datasets.Dataset | datasets.IterableDataset):
-        return {str(source.split or "train"): source}
+        return {split_in(str(source.split)): source}
     if isinstance(source, datasets.DatasetDict | datasets.IterableDatasetDict):
         return source
     raise InputError(f"A source must be a path, a Hub id or a `datasets` object, not {type(source).__name__}.")

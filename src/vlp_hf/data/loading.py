@@ -102,6 +102,8 @@ def _stored(source: Source, rows: Iterable[Row], missing_images: str) -> Iterato
     """The rows as the table holds them, with each picture as its reference and its id."""
     skipped, first_skipped = 0, ""
     for row in rows:
+        if not isinstance(text := row.get("caption", row.get("question", row.get("statement", ""))), str):
+            raise InputError(f"{text!r} is not text. Correct it, or remove the row.")
         pictures = row["images"] if "images" in row else [row["image"]]
         missing = [picture.reference["path"] for picture in pictures if not picture.found]
         if missing and missing_images == "error":

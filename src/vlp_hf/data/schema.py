@@ -52,7 +52,7 @@ def detection_row(picture: Any, boxes: Sequence[Box]) -> Row:
     objects = {
         "boxes": corners,
         "labels": [str(box.label) for box in boxes],
-        "attributes": [list(box.attributes) for box in boxes],
+        "attributes": [[box.attributes] if isinstance(box.attributes, str) else list(box.attributes) for box in boxes],
         "is_crowd": [box.is_crowd for box in boxes],
     }
     return {"image": picture, "objects": objects}

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,6 +42,7 @@ class Source:
         self.files = Files(root.parent if root.name in _ANNOTATION_FOLDERS and self.is_file else root)
         self.images = Files(existing(images)) if images else None
         self.position: Position = (path, None)
+        self._parsed = lru_cache(maxsize=1)(lambda path: json.loads(path.read_bytes()))  # recognised first, then read
 
     def matching(self, pattern: str) -> list[tuple[Path, re.Match[str]]]:
         """The source's files whose whole name matches a regular expression."""
@@ -87,7 +88,7 @@ class Source:
 
     def json(self, path: Path) -> Any:
         self.position = (path, None)
-        return json.loads(path.read_bytes())
+        return self._parsed(path)
 
     def yaml(self, path: Path) -> Any:
         self.position = (path, None)

@@ -24,10 +24,13 @@ def karpathy(source: Source) -> Splits:
                 picture = source.picture(image["filename"], image.get("cocoid"), image.get("filepath", split))
                 yield from ({"image": picture, "caption": sentence["raw"].strip()} for sentence in image["sentences"])
 
-    paths = [path for path, _ in source.matching(r"dataset_(?!infos?\.|dict\.).+\.json")]
-    if not paths and (not source.is_json_with("images") or source.is_json_with("annotations")):
+    if source.is_file:
+        paths = [source.path] if source.is_json_with("images") and not source.is_json_with("annotations") else []
+    else:
+        paths = [path for path, _ in source.matching(r"dataset_(?!infos?\.|dict\.).+\.json")]
+    if not paths:
         return {}
-    path, *others = paths or [source.path]
+    path, *others = paths
     if others:
         raise InputError(f"it holds both {path.name} and {others[0].name}. Give the path of one of them.")
     images = source.json(path)["images"]

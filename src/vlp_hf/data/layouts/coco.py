@@ -49,9 +49,10 @@ def instances(source: Source) -> Splits:
 
 
 def _files(source: Source, pattern: str) -> list[tuple[str, Path]]:
-    if files := source.matching(pattern):
-        return [(match[1] or split_in(source.within(path)), path) for path, match in files]
-    return [(split_in(source.path.name), source.path)] if source.is_json_with("images", "annotations") else []
+    if source.is_file and not source.is_json_with("images", "annotations"):
+        return []
+    files = [(match[1] or split_in(source.within(path)), path) for path, match in source.matching(pattern)]
+    return [(split_in(source.path.name), source.path)] if source.is_file and not files else files
 
 
 def _annotated(

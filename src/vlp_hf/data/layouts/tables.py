@@ -22,7 +22,8 @@ from vlp_hf.errors import InputError
 Records = Callable[[], Iterable[Mapping[str, Any]]]
 
 _DELIMITERS = ",;\t|"
-_ROWS_ABOVE_HEADER = 20
+_OPENING_LINES = 20
+_JSON = (".json", ".jsonl", ".ndjson")
 _parse_json = partial(json.loads, parse_int=str, parse_float=str)  # a number stays as it was typed
 
 
@@ -35,7 +36,9 @@ def files(source: Source) -> Splits:
     named = [(split_in(source.within(path)), path) for path, _ in found]
     check_shards(named)
     return chained(
-        part for split, path in named for part in _splits(source, partial(_records, source, path), path.parent, split)
+        part
+        for split, path in named
+        for part in _splits(source, partial(_records, source, path), path.parent, split, path.suffix.lower() in _JSON)
     )
 
 
@@ -66,7 +69,7 @@ def sidecars(source: Source) -> Splits:
     return chained(
         part
         for split, paths in by_split.items()
-        for part in _splits(source, partial(records, paths), source.path, split)
+        for part in _splits(source, partial(records, paths), source.path, split, ragged=True)
     )
 
 
@@ -87,9 +90,10 @@ def in_memory(source: Source, datasets: Mapping[str, Dataset | IterableDataset])
 
 
 def _splits(
-    source: Source, records: Records, folder: Path, default: str
+    source: Source, records: Records, folder: Path, default: str, ragged: bool = False
 ) -> Iterator[tuple[str, Callable[[], Iterable[Row]]]]:
-    header = dict.fromkeys(chain.from_iterable(islice(records(), _ROWS_ABOVE_HEADER)))
+    """The parts of one table. `ragged` records, as JSON's are, may each bring new columns."""
+    header = dict.fromkeys(chain.from_iterable(records() if ragged else islice(records(), 1)))
     if not header:
         raise InputError("there are no rows to read. Check the file.")
     with source.at((source.position[0], None)):
@@ -109,7 +113,7 @@ def _records(source: Source, path: Path) -> Iterable[Mapping[str, Any]]:
     if suffix == ".parquet":
         batches = pq.ParquetFile(path).iter_batches(batch_size=256)
         return source.each(path, (record for batch in batches for record in batch.to_pylist()))
-    if suffix not in (".json", ".jsonl", ".ndjson"):
+    if suffix not in _JSON:
         return _delimited(source, path)
     if next(source.lines(path), "").lstrip().startswith("["):
         return source.each(path, _parse_json(path.read_bytes()))
@@ -119,7 +123,7 @@ def _records(source: Source, path: Path) -> Iterable[Mapping[str, Any]]:
 def _delimited(source: Source, path: Path) -> Iterator[Mapping[str, Any]]:
     """The header is the first of the opening lines that names the task's columns, and it shows the delimiter."""
     with closing(source.lines(path)) as lines:
-        opening = list(islice(lines, _ROWS_ABOVE_HEADER))
+        opening = list(islice(lines, _OPENING_LINES))
     candidates = [
         (next(csv.reader([line], delimiter=mark, skipinitialspace=True)), mark)
         for line in opening
