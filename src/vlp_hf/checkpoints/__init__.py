@@ -1,1 +1,37 @@
-"""Foreign checkpoints as plain settings and tensors. The only place that knows their key names."""
+"""Checkpoints as plain settings and tensors. The only place that knows foreign key names."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from vlp_hf.checkpoints import oscar, vilt
+from vlp_hf.checkpoints.checkpoint import Checkpoint
+from vlp_hf.checkpoints.repository import Repository, split_hub_options
+
+__all__ = ["Checkpoint", "is_foreign", "open_checkpoint", "split_hub_options"]
+
+
+def open_checkpoint(name_or_path: str | PathLike[str], **hub_options: Any) -> Checkpoint:
+    """Open a fusion model of ours, a transformers ViLT repo, an original ViLT file or an Oscar folder."""
+    if Path(name_or_path).is_file():
+        return vilt.read_original(Path(name_or_path))
+    repository = Repository(name_or_path, hub_options)
+    config = repository.config()
+    for reader in (vilt, oscar):
+        if reader.recognises(config):
+            return reader.read_repository(repository, config)
+
+    def read_weights() -> dict[str, Any]:
+        weights = repository.weights()
+        headless = "pooler.weight" in weights
+        return {f"model.{key}": tensor for key, tensor in weights.items()} if headless else weights
+
+    return Checkpoint(repository.name, config.get("model_type", "unknown"), config, read_weights)
+
+
+def is_foreign(name_or_path: str | PathLike[str], **hub_options: Any) -> bool:
+    """Whether this is a checkpoint in one of the foreign formats that `open_checkpoint` converts."""
+    if Path(name_or_path).is_file():
+        return Path(name_or_path).suffix != ".json"
+    config = Repository(name_or_path, hub_options).json("config.json")
+    return vilt.recognises(config) or oscar.recognises(config)

@@ -1,12 +1,15 @@
 """Any form of image to the upright 8-bit RGB picture that a person would see."""
 
 import io
-from collections.abc import Mapping
+import os
+from collections.abc import Hashable, Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from PIL import Image, ImageOps
 
 from vlp_hf.errors import InputError
@@ -75,3 +78,25 @@ def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
             raise InputError(f"A {array.dtype} image must hold 0..{white}; got {array.min()}..{array.max()}.")
         array = np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
     return Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)
+
+
+def image_key(source: ImageSource) -> Hashable:
+    """A value that is equal for two mentions of one image. A file is not opened."""
+    if isinstance(source, str | PathLike):
+        return os.fspath(source)
+    if isinstance(source, Mapping):
+        return image_key(source.get("bytes") or source["path"])
+    if isinstance(source, bytes):
+        return xxhash.xxh3_128_digest(source)
+    image = read_image(source)
+    return image.size, xxhash.xxh3_128_digest(image.tobytes())
+
+
+def image_files(path: Path) -> list[Path]:
+    """The file itself, or the images in and below a folder, in name order."""
+    if not path.is_dir():
+        return [path]
+    extensions = {extension for extension, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    if files := sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() in extensions):
+        return files
+    raise InputError(f"{path} holds no images.")

@@ -1,0 +1,36 @@
+"""The small networks that read the encoder's output."""
+
+from collections import OrderedDict
+
+from torch import nn
+from transformers.activations import ACT2FN
+
+from vlp_hf.modeling.config import FusionConfig
+from vlp_hf.modeling.linear import Linear
+
+
+def token_head(config: FusionConfig, num_classes: int) -> nn.Sequential:
+    """BERT's prediction head, for single tokens."""
+    return nn.Sequential(
+        OrderedDict(
+            dense=Linear(config.hidden_size, config.hidden_size),
+            activation=nn.GELU(),
+            norm=nn.LayerNorm(config.hidden_size, config.text_layer_norm_eps),
+            output=Linear(config.hidden_size, num_classes),
+        )
+    )
+
+
+def classifier(config: FusionConfig, num_classes: int, hidden_scale: int = 0, num_inputs: int = 1) -> nn.Sequential:
+    """A head for `num_inputs` joined pooled outputs, with a hidden layer of `hidden_scale` times the model's width."""
+    width = config.hidden_size * num_inputs
+    layers: OrderedDict[str, nn.Module] = OrderedDict(dropout=nn.Dropout(config.classifier_dropout))
+    if hidden_scale:
+        layers["dense"] = Linear(width, width := config.hidden_size * hidden_scale)
+        if config.classifier_norm != "none":
+            layers["norm"] = nn.LayerNorm(width, config.classifier_norm_eps)
+        layers["activation"] = ACT2FN[config.classifier_act]
+        if config.classifier_norm == "after_act":
+            layers.move_to_end("norm")
+    layers["output"] = Linear(width, num_classes)
+    return nn.Sequential(layers)

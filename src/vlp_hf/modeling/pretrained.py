@@ -1,0 +1,116 @@
+"""What every model shares: initialisation, and loading from our checkpoints, foreign ones and plain encoders."""
+
+from os import PathLike
+from typing import Any, ClassVar, Self
+
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import initialization as init
+
+from vlp_hf.checkpoints import Checkpoint, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints.bert import read_bert
+from vlp_hf.errors import InputError
+from vlp_hf.modeling.config import FusionConfig
+
+_TRUNK = ("text_embeddings.", "visual_embedder.", "encoder.", "modalities.")
+_TRAINING_ONLY = ("mask_token", "num_loss_calls")
+_LOADER_OPTIONS = ("dtype", "torch_dtype", "attn_implementation")
+
+
+class FusionPreTrainedModel(PreTrainedModel):
+    """An approach subclasses this with its `config_class` and `visual_embedder_class`."""
+
+    config_class: ClassVar[type[FusionConfig]] = FusionConfig
+    visual_embedder_class: ClassVar[type[nn.Module]]
+    task: ClassVar[str | None] = None
+    starts_from_text: ClassVar[bool] = True  # whether `from_encoder` takes a text encoder, vocabulary included
+    untrained_weights: frozenset[str] = frozenset()  # absent from the checkpoint, and not trained since
+
+    base_model_prefix = "model"
+    input_modalities = ("image", "text")
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    _no_split_modules = ["EncoderLayer", "TextEmbeddings"]
+
+    def _init_weights(self, module: nn.Module) -> None:
+        super()._init_weights(module)
+        if isinstance(module, nn.Linear | nn.Conv2d | nn.Embedding | nn.LayerNorm):
+            return
+        for name, parameter in module.named_parameters(recurse=False):
+            if name == "scale":
+                init.ones_(parameter)
+            else:
+                init.normal_(parameter, std=self.config.initializer_range)
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self.untrained_weights = frozenset()
+        return super().train(mode)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | PathLike[str] | None, **kwargs: Any) -> Any:
+        """Load one of our checkpoints, a transformers ViLT repo, an original ViLT file or an Oscar folder.
+
+        Takes transformers' usual arguments. A head that the checkpoint lacks starts from the nearest one it has.
+        """
+        if pretrained_model_name_or_path is None:
+            return super().from_pretrained(None, **kwargs)
+        hub_options, options = split_hub_options(kwargs)
+        checkpoint = open_checkpoint(pretrained_model_name_or_path, **hub_options)
+        if checkpoint.model_type != cls.config_class.model_type:
+            raise InputError(
+                f"{checkpoint.name} holds a {checkpoint.model_type} model, which {cls.__name__} cannot load. "
+                "Use vlp_hf.load."
+            )
+        return cls.from_checkpoint(checkpoint, **options)
+
+    @classmethod
+    def from_encoder(cls, encoder: str | PathLike[str], **kwargs: Any) -> Self:
+        """A new model that starts from a pretrained single-modality `encoder`. Other arguments set the config."""
+        hub_options, options = split_hub_options(kwargs)
+        checkpoint = cls.read_encoder(encoder, options, **hub_options)
+        return cls.from_checkpoint(checkpoint, **options)
+
+    @classmethod
+    def read_encoder(cls, encoder: str | PathLike[str], settings: dict[str, Any], **hub_options: Any) -> Checkpoint:
+        """The weights that this approach takes from `encoder`, for a model with the given config `settings`."""
+        return read_bert(encoder, **hub_options)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, output_loading_info: bool = False, **kwargs: Any) -> Any:
+        """Build this class from converted settings and weights."""
+        config = kwargs.pop("config", None)
+        if isinstance(config, str | PathLike):
+            config = cls.config_class.from_pretrained(config)
+        if isinstance(config, FusionConfig):
+            config = cls.config_class.from_dict(config.to_dict(), attn_implementation=config._attn_implementation)
+        else:  # None, or the foreign config that an Auto class has read
+            config, kwargs = cls._configure(checkpoint, kwargs)
+        weights = dict(checkpoint.weights)
+        cls.adapt(weights, checkpoint.settings, config)
+        model, report = super().from_pretrained(
+            None, config=config, state_dict=weights, output_loading_info=True, **kwargs
+        )
+        model.name_or_path = model.config.name_or_path = checkpoint.name
+        missing = {key.removeprefix("model.") for key in report["missing_keys"] if not key.endswith(_TRAINING_ONLY)}
+        if checkpoint.whole and (lost := sorted(key for key in missing if key.startswith(_TRUNK))):
+            raise InputError(f"{checkpoint.name} lacks {len(lost)} of the model's weights, such as {lost[0]}.")
+        model.untrained_weights = frozenset(missing)
+        return (model, report) if output_loading_info else model
+
+    @classmethod
+    def _configure(cls, checkpoint: Checkpoint, kwargs: dict[str, Any]) -> tuple[PreTrainedConfig, dict[str, Any]]:
+        settings = dict(checkpoint.settings)
+        saved_count = len(settings.get("id2label") or ())
+        if checkpoint.task != cls.task or "id2label" in kwargs or kwargs.get("num_labels", saved_count) != saved_count:
+            settings.pop("id2label", None)
+            settings.pop("num_labels", None)
+        blank = cls.config_class()
+        overrides = {key: value for key, value in kwargs.items() if hasattr(blank, key) and key not in _LOADER_OPTIONS}
+        config = cls.config_class(**settings | overrides)
+        config.label2id = {label: index for index, label in config.id2label.items()}
+        return config, {key: value for key, value in kwargs.items() if key not in overrides}
+
+    @classmethod
+    def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
+        """Change, in place, the weights of a checkpoint from any task to suit this class and `config`."""

@@ -1,0 +1,67 @@
+"""Predicting masked words."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from vlp_hf.modeling.config import FusionConfig
+from vlp_hf.modeling.fusion import FusionOutput
+from vlp_hf.modeling.heads import token_head
+from vlp_hf.modeling.losses import IGNORE, classification_loss
+from vlp_hf.modeling.tasks.base import Pairs, TaskModel, TaskOutput
+
+_WORDS, _DECODER = "model.text_embeddings.words.weight", "mlm_head.output.weight"
+
+
+class WordPredictor(TaskModel):
+    """A task model with a vocabulary head."""
+
+    _tied_weights_keys = {_DECODER: _WORDS}
+
+    def add_head(self, config: FusionConfig) -> None:
+        self.mlm_head = token_head(config, config.vocab_size)
+
+    def get_output_embeddings(self) -> nn.Linear:
+        return self.mlm_head.output
+
+    def set_output_embeddings(self, decoder: nn.Linear) -> None:
+        self.mlm_head.output = decoder
+
+    @classmethod
+    def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
+        if config.tie_word_embeddings:
+            weights.pop(_DECODER, None)
+        elif saved_settings.get("tie_word_embeddings") and _WORDS in weights:
+            weights.setdefault(_DECODER, weights[_WORDS].clone())
+
+    def needed_words(self, pairs: Pairs, labels: Tensor | None) -> Tensor:
+        """The text positions `(batch, text)` whose logits are computed: in training, only those with a label."""
+        if self.training and labels is not None:
+            return labels != IGNORE
+        return pairs.visual_tokens.mask.new_ones(pairs.text_shape)
+
+    def predict_words(self, encoded: FusionOutput, needed: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The logits to return, and those `(labelled, vocabulary)` that a loss reads."""
+        text = encoded.last_hidden_state[:, : needed.shape[1]]
+        if self.training and labels is not None:
+            logits = self.mlm_head(text[needed])
+            return logits, logits
+        logits = self.mlm_head(text)
+        return logits, logits if labels is None else logits[labels != IGNORE]
+
+
+class ForMaskedLM(WordPredictor):
+    """Masked language modelling.
+
+    `labels` `(batch, text)` hold the hidden tokens and -100 elsewhere. `logits` are `(batch, text, vocabulary)`; in
+    training mode with labels they are `(labelled, vocabulary)`, as no others are computed.
+    """
+
+    task = "masked_lm"
+
+    def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
+        needed = self.needed_words(pairs, labels)
+        encoded = self.model(**vars(pairs), needed=needed)
+        logits, labelled = self.predict_words(encoded, needed, labels)
+        loss = None if labels is None else classification_loss(labelled, labels[labels != IGNORE])
+        return TaskOutput.of(encoded, logits, loss)

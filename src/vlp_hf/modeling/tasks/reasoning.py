@@ -1,0 +1,63 @@
+"""Judging a statement about several images, as in NLVR2."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vlp_hf.errors import InputError
+from vlp_hf.modeling.config import FusionConfig
+from vlp_hf.modeling.heads import classifier
+from vlp_hf.modeling.losses import classification_loss
+from vlp_hf.modeling.tasks.base import Pairs, TaskModel, TaskOutput
+
+_IMAGE_RANKS = {"pixel_values": 4, "pixel_mask": 3, "region_features": 3, "region_mask": 2}
+
+
+class ForVisualReasoning(TaskModel):
+    """Encodes the statement with each of `config.num_images` images and classifies the joined results.
+
+    Image inputs are `(batch, images, ...)`, or flat with an `image_index` `(batch, images)`. The text is
+    `(batch, text)`, or `(batch, images, text)` where it carries each image's tags. `logits` are `(batch, 2)`; in
+    `labels` `(batch,)`, 1 means true.
+    """
+
+    task = "reasoning"
+
+    def __init__(self, config: FusionConfig) -> None:
+        if config.modality_type_vocab_size:
+            config.modality_type_vocab_size = config.num_images + 1
+        if config.id2label == {0: "LABEL_0", 1: "LABEL_1"}:
+            config.id2label, config.label2id = {0: "False", 1: "True"}, {"False": 0, "True": 1}
+        super().__init__(config)
+
+    def add_head(self, config: FusionConfig) -> None:
+        self.reasoning_head = classifier(config, config.num_labels, config.reasoning_hidden_scale, config.num_images)
+
+    def prepare(self, **inputs: Any) -> Pairs:
+        for name, rank in _IMAGE_RANKS.items():
+            if (stacked := inputs.get(name)) is not None and stacked.ndim > rank:
+                inputs[name] = stacked.flatten(0, 1)
+                inputs["image_index"] = torch.arange(len(inputs[name]), device=stacked.device).view(stacked.shape[:2])
+        image_index = inputs.get("image_index")
+        if image_index is None or image_index.shape[1:] != (self.config.num_images,):
+            raise InputError(
+                f"Each statement needs {self.config.num_images} images. "
+                "Give the processor one list of images per statement, as in images=[[left, right]]."
+            )
+        return super().prepare(**inputs)
+
+    def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
+        rows, slots = torch.ones_like(pairs.image_index).nonzero(as_tuple=True)
+        texts = (rows,) if len(pairs.text_shape) == 2 else (rows, slots)
+        flat = pairs.take(texts, pairs.image_index.flatten())
+        encoded = self.encode_first_token(flat, image_modality=slots + 1)
+        logits = self.reasoning_head(encoded.pooler_output.reshape(len(pairs.image_index), -1))
+        return TaskOutput.of(encoded, logits, None if labels is None else classification_loss(logits, labels))
+
+    @classmethod
+    def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
+        """Each further image starts with the first image's modality row."""
+        if (table := weights.get("model.modalities.weight")) is not None:
+            rows = [row if row < len(table) else 1 for row in range(config.num_images + 1)]
+            weights["model.modalities.weight"] = table[rows]

@@ -1,0 +1,267 @@
+"""Raw rows to training batches, for any approach. Collators decide what is corrupted."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from itertools import cycle, islice
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from vlp_hf.errors import InputError
+from vlp_hf.processing import masking
+from vlp_hf.processing.donors import Donors, Row
+from vlp_hf.processing.processor import FusionProcessor
+
+Batch = dict[str, Tensor]
+
+_TEXT_COLUMNS = ("text", "caption", "question", "statement")
+_TEXT_POLLUTED, _TAGS_POLLUTED = 1, 2
+
+
+def _column(row: Row, *names: str) -> Any:
+    for name in names:
+        if row.get(name) is not None:
+            return row[name]
+    raise InputError(
+        f"A row needs the column {' or '.join(names)}, but has {list(row)}. "
+        "Under Trainer, set remove_unused_columns=False."
+    )
+
+
+def text_of(row: Row) -> str:
+    return _column(row, *_TEXT_COLUMNS)
+
+
+@dataclass
+class Collator:
+    """Turns rows with an `image` and a `text` (or `caption`, `question`, `statement`) into a model's inputs.
+
+    Args:
+        processor: the model's processor.
+        config: the model's config, which holds its answers and objectives.
+        augment: applied to each distinct picture before it is resized, such as `RandAugment()`.
+    """
+
+    processor: FusionProcessor
+    config: Any
+    _: KW_ONLY
+    augment: Callable[[Image.Image], Image.Image] | None = None
+
+    def __call__(self, rows: Sequence[Row]) -> Batch:
+        batch = self.collate(rows)
+        return {name: tensor for name, tensor in batch.items() if not name.endswith("word_ids")}
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        return self.encode([_column(row, "image") for row in rows], [text_of(row) for row in rows])
+
+    def encode(self, images: Sequence[Any], texts: Sequence[str]) -> Batch:
+        distinct, index = self.read_images(images)
+        text = self.processor.encode_pairs(texts, distinct, index, max_length=self.max_length)
+        return self.processor.encode_images(distinct, index) | text
+
+    def read_images(self, images: Sequence[Any]) -> tuple[list[Any], Tensor]:
+        distinct, index = self.processor.read_images(images)
+        if self.augment is None:
+            return distinct, index
+        if not isinstance(distinct[0], Image.Image):
+            raise InputError("Augmentation needs pixels, and this model reads regions that are extracted once.")
+        return [self.augment(image) for image in distinct], index
+
+    @property
+    def max_length(self) -> int:
+        return min(self.processor.max_length, self.config.max_position_embeddings)
+
+
+@dataclass(kw_only=True)
+class MaskedLMCollator(Collator):
+    """Hides a `mask_probability` share of the tokens, singly or as `whole_words`."""
+
+    mask_probability: float = 0.15
+    whole_words: bool = False
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        return self.hide_words(super().collate(rows))
+
+    def hide_words(self, batch: Batch) -> Batch:
+        choose = masking.choose_words if self.whole_words else masking.choose_tokens
+        chosen = [choose(word_ids, self.mask_probability) for word_ids in batch["word_ids"].tolist()]
+        return batch | masking.hide_tokens(batch["input_ids"], chosen, self.processor.tokenizer)
+
+
+@dataclass(kw_only=True)
+class FalsePairCollator(Collator):
+    """Draws on other images' rows: those of `pool`, usually the training set, or else of recent batches."""
+
+    pool: Sequence[Row] | None = None
+
+    @cached_property
+    def donors(self) -> Donors:
+        return Donors(self.processor.image_processor.key, self.pool)
+
+    def meet(self, rows: Sequence[Row]) -> list[tuple[Hashable, set[str]]]:
+        """Each row's image key, and the texts that the batch knows to be true of that image."""
+        for row in rows:
+            _column(row, "image")
+        keys = self.donors.meet(rows)
+        truths: dict[Hashable, set[str]] = {key: set() for key in keys}
+        for key, row in zip(keys, rows, strict=True):
+            truths[key].add(text_of(row))
+        return [(key, truths[key]) for key in keys]
+
+
+@dataclass(kw_only=True)
+class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
+    """Makes the inputs of every objective that the config switches on.
+
+    Half the pairs are made false with another image's text or, where there are any, its tags. In a row with an
+    `answer` or `answers`, the answer stands where tags would.
+    """
+
+    patch_probability: float = 0.15
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        config = self.config
+        images, index = self.read_images([_column(row, "image") for row in rows])
+        true = [(text_of(row), self._tags(row, images[place])) for row, place in zip(rows, index, strict=True)]
+        batch = self.processor.encode_images(images, index)
+        if config.patch_weight:
+            pixels = batch["pixel_values"], batch["pixel_mask"]
+            colours = masking.patch_colours(*pixels, config.patch_size, self.processor.image_processor)
+            batch |= masking.hide_patches(colours, self.patch_probability)
+
+        matches = bool(config.match_weight or config.alignment_weight)
+        mixed, batch["match_labels"] = self._pollute(rows, true, 0.5 if matches else 0)
+        batch |= self._encode(mixed if config.shared_pass else true)
+        if matches and not config.shared_pass:
+            batch |= {f"match_{name}": tensor for name, tensor in self._encode(mixed).items()}
+        if not config.mlm_weight:
+            return batch | {"labels": torch.full_like(batch["input_ids"], masking.IGNORE)}
+        batch = self.hide_words(batch)
+        if config.shared_pass and not config.mlm_on_mismatches:
+            # They stay masked all the same, or masks would give the match away.
+            batch["labels"][batch["match_labels"] != config.match_label] = masking.IGNORE
+        return batch
+
+    def _encode(self, pairs: Sequence[tuple[str, str]]) -> Batch:
+        texts, tags = zip(*pairs, strict=True)
+        return self.processor.encode_text(texts, tags, max_length=self.max_length)
+
+    def _tags(self, row: Row, image: Any = None) -> str:
+        if answers := row.get("answers") or ([row["answer"]] if row.get("answer") else []):
+            return Counter(answers).most_common(1)[0][0]
+        return self.processor.tags(self.processor.read([row["image"]])[0] if image is None else image)
+
+    def _pollute(
+        self, rows: Sequence[Row], true: Sequence[tuple[str, str]], share: float
+    ) -> tuple[list[tuple[str, str]], Tensor]:
+        three_way = self.config.num_match_classes == 3
+        pairs, labels = list(true), [self.config.match_label] * len(rows)
+        known = self.meet(rows) if share else []
+        for place in random.sample(range(len(rows)), masking.round_randomly(share * len(rows))):
+            (text, tags), (key, truths) = true[place], known[place]
+            donors = self.donors.other_than(key)
+            if tags and (not three_way or random.random() < 0.5):
+                kind, false = _TAGS_POLLUTED, ((text, new) for new in map(self._tags, donors) if new != tags)
+            else:
+                kind, false = _TEXT_POLLUTED, ((new, tags) for new in map(text_of, donors) if new not in truths)
+            if pair := next(false, None):
+                pairs[place], labels[place] = pair, kind if three_way else 0
+        return pairs, torch.tensor(labels)
+
+
+@dataclass(kw_only=True)
+class QuestionAnsweringCollator(Collator):
+    """Scores each of the config's answers by a row's `answers` (or single `answer`).
+
+    Of ten answers, one that 1, 2, 3 or more people gave scores 0.3, 0.6, 0.9 or 1; shorter lists count in proportion.
+    `answer_scores`, where a row has them, are used as they are.
+    """
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        labels = torch.zeros(len(rows), self.config.num_labels)
+        for targets, row in zip(labels, rows, strict=True):
+            for answer, score in self._scores(row).items():
+                if answer in self._answer_ids:
+                    targets[self._answer_ids[answer]] = score
+        return super().collate(rows) | {"labels": labels}
+
+    @cached_property
+    def _answer_ids(self) -> dict[str, int]:
+        if "LABEL_0" in self.config.id2label.values():
+            raise InputError("The model's answers have no names. Give it an id2label.")
+        return {answer: index for index, answer in self.config.id2label.items()}
+
+    @staticmethod
+    def _scores(row: Row) -> dict[str, float]:
+        given = _column(row, "answers", "answer")
+        answers = [str(answer) for answer in given] if isinstance(given, list | tuple) else [str(given)]
+        if row.get("answer_scores"):
+            return dict(zip(answers, row["answer_scores"], strict=True))
+        return {answer: min(3 * count / len(answers), 1) for answer, count in Counter(answers).items()}
+
+
+@dataclass(kw_only=True)
+class VisualReasoningCollator(Collator):
+    """Takes rows with `images`, a `statement` and a `label`, which is 1 for true."""
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        batch = self.encode([list(_column(row, "images")) for row in rows], [text_of(row) for row in rows])
+        return batch | {"labels": torch.tensor([int(_column(row, "label")) for row in rows])}
+
+
+@dataclass(kw_only=True)
+class RetrievalCollator(FalsePairCollator):
+    """Gives each pair `config.num_negatives` false ones.
+
+    For a head with one output, they are other images' captions, and candidates beside the true one. For a two-way
+    head they are pairs of their own, half with another caption and half with another image.
+    """
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        rivals = [self._rivals(*known) for known in self.meet(rows)]
+        if self.config.num_rank_classes == 2:
+            pairs = [(row["image"], text_of(row)) for row in rows]
+            for (image, text), donors in zip(list(pairs), rivals, strict=True):
+                pairs += [random.choice([(image, text_of(donor)), (donor["image"], text)]) for donor in donors]
+            images, texts = zip(*pairs, strict=True)
+            return self.encode(images, texts) | {"labels": (torch.arange(len(pairs)) < len(rows)).long()}
+
+        distinct, index = self.read_images([row["image"] for row in rows])
+        texts = tuple(
+            text_of(candidate) for row, donors in zip(rows, rivals, strict=True) for candidate in (row, *donors)
+        )
+        per_text = index.repeat_interleave(self.config.num_negatives + 1)
+        text = self.processor.encode_pairs(texts, distinct, per_text, max_length=self.max_length)
+        batch = {name: tensor.unflatten(0, (len(rows), -1)) for name, tensor in text.items()}
+        return batch | self.processor.encode_images(distinct, index) | {"labels": torch.zeros_like(index)}
+
+    def _rivals(self, key: Hashable, truths: set[str]) -> list[Row]:
+        count = self.config.num_negatives
+        donors = (row for row in self.donors.other_than(key, 64 * count) if text_of(row) not in truths)
+        if not (found := list(islice(donors, count))):
+            raise InputError("Retrieval needs other images' captions. Give the collator the training set as pool=.")
+        return list(islice(cycle(found), count))
+
+
+@dataclass(kw_only=True)
+class CaptioningCollator(Collator):
+    """Hides a `mask_probability` share of each caption and its [SEP]: at least 1 token and at most `max_masked`."""
+
+    mask_probability: float = 0.15
+    max_masked: int = 3
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        batch = super().collate(rows)
+        lengths = (batch["attention_mask"] * (1 - batch["token_type_ids"])).sum(1).tolist()
+        chosen = [
+            random.sample(
+                range(1, length), min(max(round(self.mask_probability * length), 1), self.max_masked, length - 1)
+            )
+            for length in lengths
+        ]
+        return batch | masking.hide_tokens(batch["input_ids"], chosen, self.processor.tokenizer)

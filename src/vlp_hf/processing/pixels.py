@@ -1,0 +1,77 @@
+"""Pictures to padded pixel tensors."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision.transforms.v2.functional import pil_to_tensor
+from transformers import BaseImageProcessor, BatchFeature
+
+from vlp_hf.errors import InputError
+from vlp_hf.processing.images import ImageSource, image_key, read_image
+
+
+class PixelImageProcessor(BaseImageProcessor):
+    """Resizes each image within its aspect ratio, normalises it, and pads the batch at the bottom and right.
+
+    Args:
+        size: the short side, or `{"shortest_edge", "longest_edge"}`. The long side's limit defaults to 1333/800 of it.
+        size_divisor: sides are rounded down to a multiple of this, but never to 0.
+        image_mean, image_std: per channel, for levels in 0..1.
+    """
+
+    model_input_names = ["pixel_values", "pixel_mask"]
+    size: Any
+    size_divisor: int
+    image_mean: Sequence[float]
+    image_std: Sequence[float]
+
+    def __init__(self, **settings: Any) -> None:
+        defaults = {name: getattr(self, name) for name in ("size", "size_divisor", "image_mean", "image_std")}
+        super().__init__(**defaults | settings)
+        size = {"shortest_edge": self.size} if isinstance(self.size, int) else dict(self.size)
+        if "shortest_edge" not in size:
+            raise InputError(f"size must be the short side or have a shortest_edge; got {self.size}.")
+        self.size = {"longest_edge": int(1333 / 800 * size["shortest_edge"])} | size
+
+    def key(self, image: ImageSource) -> Hashable:
+        return image_key(image)
+
+    def read(self, images: Sequence[ImageSource]) -> list[Image.Image]:
+        return [read_image(image) for image in images]
+
+    def output_size(self, height: int, width: int) -> tuple[int, int]:
+        """The height and width to which an image is resized."""
+        short, long = self.size["shortest_edge"], self.size["longest_edge"]
+        scale = short / min(height, width)
+        sides = (short, scale * width) if height < width else (scale * height, short)
+        shrink = min(long / max(sides), 1)
+        new_height, new_width = (max(int(side * shrink + 0.5) // self.size_divisor, 1) for side in sides)
+        return new_height * self.size_divisor, new_width * self.size_divisor
+
+    def resize(self, image: Image.Image) -> Image.Image:
+        return image.resize(self.output_size(image.height, image.width)[::-1], Image.Resampling.BICUBIC)
+
+    def preprocess(
+        self, images: ImageSource | Sequence[ImageSource], return_tensors: str | None = "pt"
+    ) -> BatchFeature:
+        """Return `pixel_values` `(images, 3, height, width)` and `pixel_mask` `(images, height, width)`."""
+        resized = [self.resize(image) for image in self.read(as_list(images))]
+        height, width = max(image.height for image in resized), max(image.width for image in resized)
+        pixel_values = torch.zeros(len(resized), 3, height, width)
+        pixel_mask = torch.zeros(len(resized), height, width, dtype=torch.bool)
+        mean, std = torch.tensor(self.image_mean).view(-1, 1, 1), torch.tensor(self.image_std).view(-1, 1, 1)
+        for image, pixels, mask in zip(resized, pixel_values, pixel_mask, strict=True):
+            pixels[:, : image.height, : image.width].copy_(pil_to_tensor(image)).div_(255).sub_(mean).div_(std)
+            mask[: image.height, : image.width] = True
+        return BatchFeature({"pixel_values": pixel_values, "pixel_mask": pixel_mask}, tensor_type=return_tensors)
+
+
+def as_list(images: Any) -> list[Any]:
+    """One image, a sequence of them or a stacked array, as a list."""
+    is_batch = getattr(images, "ndim", 0) > 3 or (isinstance(images, Sequence) and not isinstance(images, str | bytes))
+    items = list(images) if is_batch else [images]
+    if not items:
+        raise InputError("There are no images.")
+    return items

@@ -1,0 +1,219 @@
+"""Images and texts to a model's inputs: what the approaches' processors share."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from transformers import AutoConfig, BatchFeature, BertTokenizer, PreTrainedTokenizerBase, ProcessorMixin
+
+from vlp_hf.checkpoints import Checkpoint, is_foreign, open_checkpoint, split_hub_options
+from vlp_hf.errors import InputError
+from vlp_hf.processing.pixels import as_list
+from vlp_hf.processing.tokenizers import load_tokenizer
+
+MAX_TEXT_CHARACTERS = 1_000_000
+
+
+class Token(NamedTuple):
+    id: int
+    word: int = -1  # numbers the words of a segment; -1 for control tokens
+
+
+class FusionProcessor(ProcessorMixin):
+    """An image processor and a tokenizer. Texts are cut to `max_length` tokens, control tokens included."""
+
+    image_processor_type: ClassVar[type]
+    default_max_length: ClassVar[int] = 40
+
+    def __init__(self, image_processor: Any, tokenizer: PreTrainedTokenizerBase, max_length: int | None = None) -> None:
+        super().__init__(image_processor, tokenizer)
+        self.max_length = max_length or min(self.default_max_length, tokenizer.model_max_length)
+
+    def __call__(
+        self,
+        images: Any = None,
+        text: str | Sequence[str] | None = None,
+        padding: bool | str = True,
+        truncation: bool | str = True,
+        max_length: int | None = None,
+        return_tensors: str | None = "pt",
+        read_mask: bool = False,
+    ) -> BatchFeature:
+        """Build a model's inputs.
+
+        Args:
+            images: one image for all texts, one per text, or for visual reasoning a list of images per text. An image
+                that recurs is processed once, and `image_index` then gives each text's image.
+            text: one text for all images, one per image, or None for captioning.
+            padding: "max_length" pads to `max_length`; anything else pads to the longest text.
+            truncation: False makes an over-long text an error.
+            read_mask: whether "[MASK]" in the text is the mask token. No other control token can be typed.
+        """
+        if images is None:
+            raise InputError("The processor needs images. For text alone, use processor.tokenizer.")
+        rows = as_list(images)
+        texts = [text or ""] if text is None or isinstance(text, str) else list(text)
+        if not texts or (len(rows) != len(texts) and 1 not in (len(rows), len(texts))):
+            raise InputError(f"Got {len(rows)} images for {len(texts)} texts. Pass one of either, or as many of each.")
+        rows, texts = rows * len(texts) if len(rows) == 1 else rows, texts * len(rows) if len(texts) == 1 else texts
+        distinct, index = self.read_images(rows)
+        options = {"padding": padding, "truncation": truncation, "max_length": max_length, "read_mask": read_mask}
+        inputs = self.encode_images(distinct, index) | self.encode_pairs(texts, distinct, index, **options)
+        del inputs["word_ids"]
+        return BatchFeature(inputs, tensor_type=return_tensors)
+
+    def read_images(self, rows: Sequence[Any]) -> tuple[list[Any], Tensor]:
+        """Read each distinct image once. Returns them, and their places shaped like `rows`, which may hold lists."""
+        nested = isinstance(rows[0], list | tuple)
+        if nested and len({len(row) for row in rows}) > 1:
+            raise InputError(f"Every text needs the same number of images; got {[len(row) for row in rows]}.")
+        flat = [image for row in rows for image in row] if nested else rows
+        by_identity = {id(image): image for image in flat}
+        keys = {identity: self.image_processor.key(image) for identity, image in by_identity.items()}
+        sources = {keys[id(image)]: image for image in flat}
+        places = {key: place for place, key in enumerate(sources)}
+        index = torch.tensor([places[keys[id(image)]] for image in flat])
+        return self.read(list(sources.values())), index.view(len(rows), -1) if nested else index
+
+    def read(self, images: Sequence[Any]) -> list[Any]:
+        """Bring images into the form that the image processor and `tags` take."""
+        return self.image_processor.read(images)
+
+    def tags(self, image: Any) -> str:
+        """The words that describe an image and follow the text as a second segment."""
+        return ""
+
+    def encode_images(self, images: Sequence[Any], index: Tensor) -> dict[str, Tensor]:
+        inputs = dict(self.image_processor(images, return_tensors="pt"))
+        if not torch.equal(index.flatten(), torch.arange(len(images))):
+            return inputs | {"image_index": index}
+        return {name: tensor.unflatten(0, index.shape) for name, tensor in inputs.items()}
+
+    def encode_pairs(
+        self, texts: Sequence[str], images: Sequence[Any], index: Tensor, **options: Any
+    ) -> dict[str, Tensor]:
+        """Encode each text with the tags of its image, or once with those of each of its images."""
+        tags = [self.tags(image) for image in images]
+        if not any(tags):
+            return self.encode_text(texts, **options)
+        repeated = [text for text in texts for _ in range(index[0].numel())]
+        encoded = self.encode_text(repeated, [tags[place] for place in index.flatten()], **options)
+        return {name: tensor.unflatten(0, index.shape) for name, tensor in encoded.items()}
+
+    def encode_text(
+        self,
+        texts: Sequence[str],
+        tags: Sequence[str] | None = None,
+        padding: bool | str = True,
+        truncation: bool | str = True,
+        max_length: int | None = None,
+        read_mask: bool = False,
+    ) -> dict[str, Tensor]:
+        """Build `[CLS] text [SEP] tags [SEP]`. `word_ids` numbers each row's words, with -1 for all else."""
+        max_length = max_length or self.max_length
+        first, separator = Token(self.tokenizer.cls_token_id), Token(self.tokenizer.sep_token_id)
+        tokenize: Callable = self._tokenize_around_masks if read_mask else self._tokenize
+        rows = []
+        for text, tag_tokens in zip(tokenize(texts), self._tokenize(tags or [""] * len(texts)), strict=True):
+            text_length, tag_length = self.fit(len(text), len(tag_tokens), max_length)
+            if text_length < len(text) and not truncation:
+                raise InputError(f"A text has {len(text) + 2} tokens, over the limit of {max_length}.")
+            if text_length < len(text):
+                warnings.warn(f"Texts that do not fit in {max_length} tokens are truncated.", stacklevel=1)
+            row = [(token.id, 1, 0, token.word) for token in (first, *text[:text_length], separator)]
+            if tag_length:
+                offset = text[-1].word + 1 if text else 0
+                row += [(token.id, 1, 1, offset + token.word) for token in tag_tokens[:tag_length]]
+                row.append((separator.id, 1, 1, -1))
+            rows.append(row)
+        width = max_length if padding == "max_length" else max(map(len, rows))
+        table = torch.tensor([row + [(self.tokenizer.pad_token_id, 0, 0, -1)] * (width - len(row)) for row in rows])
+        columns = table.permute(2, 0, 1).contiguous()
+        return dict(zip(("input_ids", "attention_mask", "token_type_ids", "word_ids"), columns, strict=True))
+
+    def fit(self, text_length: int, tag_length: int, max_length: int) -> tuple[int, int]:
+        """How many tokens of the text and of the tags to keep. The longer one loses its end; the tags on a tie."""
+        if not tag_length:
+            return min(text_length, max_length - 2), 0
+        room = max_length - 3
+        tag_length = min(tag_length, max(room - text_length, room // 2))
+        return min(text_length, room - tag_length), tag_length
+
+    def _tokenize(self, texts: Sequence[str]) -> list[list[Token]]:
+        for text in texts:
+            if not isinstance(text, str):
+                raise InputError(f"A text must be a string, not {text!r}.")
+            if len(text) > MAX_TEXT_CHARACTERS:
+                raise InputError(f"A text has {len(text):,} characters, over the limit of {MAX_TEXT_CHARACTERS:,}.")
+        distinct = list(dict.fromkeys(texts))
+        encoded = self.tokenizer(distinct, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        tokens = {
+            text: list(map(Token, encoded["input_ids"][row], encoded.word_ids(row)))
+            for row, text in enumerate(distinct)
+        }
+        return [tokens[text] for text in texts]
+
+    def _tokenize_around_masks(self, texts: Sequence[str]) -> list[list[Token]]:
+        mask = Token(self.tokenizer.mask_token_id)
+        pieces = (self._tokenize([piece.rstrip() for piece in text.split(self.tokenizer.mask_token)]) for text in texts)
+        return [[token for piece in row for token in (*piece, mask)][:-1] for row in pieces]
+
+    @classmethod
+    def from_config(cls, config: Any, tokenizer: PreTrainedTokenizerBase, **settings: Any) -> Self:
+        """The processor that suits a model's `config`. `settings` are its own arguments and its image processor's."""
+        if len(tokenizer) > config.vocab_size:
+            raise InputError(
+                f"The tokenizer has {len(tokenizer)} tokens and the model {config.vocab_size}. Name the model's own."
+            )
+        max_length = min(cls.default_max_length, config.max_position_embeddings)
+        return cls(cls.image_processor_type(), tokenizer, max_length).configure(**cls.settings_for(config) | settings)
+
+    def configure(self, tokenizer: Any = None, **settings: Any) -> Self:
+        """Change, in place, this processor's settings or its image processor's."""
+        if tokenizer is not None:
+            self.tokenizer = load_tokenizer(tokenizer)
+        for name in settings.keys() & inspect.signature(type(self).__init__).parameters.keys():
+            setattr(self, name, settings.pop(name))
+        current = vars(self.image_processor)
+        if unknown := settings.keys() - current.keys():
+            raise InputError(f"{type(self).__name__} has no setting {min(unknown)}.")
+        self.image_processor = type(self.image_processor)(**current | settings)
+        return self
+
+    @classmethod
+    def settings_for(cls, config: Any) -> dict[str, Any]:
+        """The settings that follow from a model's config."""
+        return {}
+
+    @classmethod
+    def config_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """The fields of a new model's config that follow from its processor's `settings`."""
+        return {}
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | PathLike[str], **kwargs: Any) -> Any:
+        """Load a saved processor, or build the one that belongs to a foreign checkpoint."""
+        hub_options, settings = split_hub_options(kwargs)
+        if not is_foreign(pretrained_model_name_or_path, **hub_options):
+            return super().from_pretrained(pretrained_model_name_or_path, **kwargs)
+        settings = {name: value for name, value in settings.items() if name[0] != "_" and name != "trust_remote_code"}
+        checkpoint = open_checkpoint(pretrained_model_name_or_path, **hub_options)
+        return cls.from_checkpoint(checkpoint, hub_options, **settings)
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, hub_options: dict[str, Any], tokenizer: Any = None, **settings: Any
+    ) -> Self:
+        """The processor of a checkpoint. A foreign one without a tokenizer has BERT's uncased one."""
+        if checkpoint.processor_settings is None:
+            return cls.from_pretrained(checkpoint.name, **hub_options).configure(tokenizer, **settings)
+        config = AutoConfig.for_model(checkpoint.model_type, **checkpoint.settings)
+        if tokenizer is None and checkpoint.has_tokenizer:
+            tokenizer = BertTokenizer.from_pretrained(checkpoint.name, **hub_options)
+        elif tokenizer is None and config.vocab_size != 30522:
+            raise InputError(f"{checkpoint.name} has no tokenizer, and its vocabulary is not BERT's. Name a tokenizer.")
+        return cls.from_config(config, load_tokenizer(tokenizer), **checkpoint.processor_settings | settings)

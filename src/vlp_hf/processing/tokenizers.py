@@ -1,0 +1,40 @@
+"""Finding a tokenizer, and what a model needs to know of it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerBase
+
+DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
+
+
+def load_tokenizer(source: Any = None) -> PreTrainedTokenizerBase:
+    """A tokenizer from a Hub id, a folder or an uncased WordPiece `vocab.txt`. The default is BERT's."""
+    if isinstance(source, PreTrainedTokenizerBase):
+        return source
+    path = Path(source or DEFAULT_TOKENIZER)
+    if path.is_file():
+        return BertTokenizer(vocab=str(path))
+    if (path / "vocab.txt").is_file() and not (path / "tokenizer_config.json").is_file():
+        return BertTokenizer.from_pretrained(path)
+    return AutoTokenizer.from_pretrained(str(source or DEFAULT_TOKENIZER))
+
+
+def special_token_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
+    """The config fields that name a tokenizer's control tokens."""
+    return {
+        "pad_token_id": tokenizer.pad_token_id,
+        "bos_token_id": tokenizer.cls_token_id,
+        "eos_token_id": tokenizer.sep_token_id,
+        "mask_token_id": tokenizer.mask_token_id,
+    }
+
+
+def word_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerBase:
+    """A new uncased tokenizer with one token for each word of `texts`. It needs no download."""
+    splitter = BertTokenizer().backend_tokenizer
+    normalised = (splitter.normalizer.normalize_str(text) for text in set(texts))
+    words = sorted({word for text in normalised for word, _ in splitter.pre_tokenizer.pre_tokenize_str(text)})
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})

@@ -1,0 +1,11 @@
+extends: scenes/_pretraining
+output_dir: runs/scenes-pixel-bert
+model:
+  approach: pixel_bert
+  config:
+    backbone: resnet10t
+    backbone_kwargs: {channels: [16, 32, 48, 64], stem_width: 16}
+    pool_size: 1
+    visual_positions: true
+  processor: {size: 64}
+data: {texts_per_image: 3}

@@ -1,0 +1,146 @@
+"""Recipes: YAML files that describe a training run."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+import yaml
+
+from vlp_hf.errors import InputError
+
+SHIPPED = Path(str(resources.files("vlp_hf") / "recipes"))
+
+
+class Section(pydantic.BaseModel):
+    """A part of a recipe, which refuses keys that it does not know."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    @classmethod
+    def parse(cls, values: Any, where: str = "") -> Self:
+        """Validate `values`, found under the dotted key `where`."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            problems = error.errors()
+            problem = next((each for each in problems if each["type"] == "value_error"), problems[0])
+            key = ".".join(filter(None, [where, *map(str, problem["loc"])]))
+            raise InputError(f"Recipe{key and ' key '}{key}: {problem['msg'].removeprefix('Value error, ')}") from error
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            require_known(values, cls.model_fields)
+        return values
+
+
+def require_known(keys: Iterable[str], known: Iterable[str], where: str = "") -> None:
+    """Refuse the first of `keys` that is not `known`, and suggest the nearest that is."""
+    known = list(known)
+    for key in keys:
+        if key not in known:
+            nearest = difflib.get_close_matches(str(key), known, n=1)
+            hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(sorted(known))}."
+            raise InputError(f"{where and f'Recipe key {where}: '}{key} is not known. {hint}")
+
+
+class ParameterGroup(Section):
+    """Settings for the parameters whose names match the regular expression `match`."""
+
+    match: re.Pattern[str]
+    algorithm: Literal["adamw", "sgd"] | None = None
+    lr_scale: float | None = None  # times `training.learning_rate`
+    weight_decay: float | None = None
+    frozen: bool | None = None
+
+
+class Optimization(Section):
+    """What `TrainingArguments` cannot say. Where several groups match a parameter, the last one's settings win."""
+
+    groups: list[ParameterGroup] = []
+    momentum: float = 0.9  # of SGD
+    lr_drops: list[float] = []  # shares of the run at which every rate is divided by 10; replaces `lr_scheduler_type`
+    warmup_start: float = 0.0  # with `lr_drops`, the share of the full rate at which the warm-up starts
+
+
+class Recipe(Section):
+    """The task gives `model`, `data`, `collator` and `evaluation` their meaning."""
+
+    task: str
+    output_dir: str
+    overwrite: bool = False
+    model: dict[str, Any]
+    data: dict[str, Any]
+    collator: dict[str, Any] = {}
+    evaluation: dict[str, Any] = {}
+    optimizer: Optimization = Optimization()
+    training: dict[str, Any] = {}  # fields of `TrainingArguments`
+
+
+def load_recipe(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Read a file or a shipped recipe such as "vilt/vqa", and apply overrides such as "training.max_steps=10"."""
+    values = _read(_locate(name_or_path, Path()), ())
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"An override has the form key=value, not {override}.")
+        change = _parse(text, override)
+        for part in reversed(key.split(".")):
+            change = {part: change}
+        values = _merge(values, change)
+    return Recipe.parse(values)
+
+
+def shipped_recipes() -> list[str]:
+    return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in SHIPPED.rglob("[!_]*.yaml"))
+
+
+def _locate(name_or_path: str | Path, folder: Path) -> Path:
+    for path in (folder / name_or_path, SHIPPED / f"{name_or_path}.yaml"):
+        if path.is_file():
+            return path.resolve()
+    raise InputError(f"{name_or_path} is neither a file nor a shipped recipe: {', '.join(shipped_recipes())}.")
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """A file's values, on top of those of the recipes that it `extends`."""
+    values = _parse(path.read_bytes(), str(path))
+    if not isinstance(values, dict) or path in children:
+        raise InputError(f"{path} must be a mapping of settings, and must not extend itself.")
+    parents = values.pop("extends", [])
+    merged: dict[str, Any] = {}
+    for parent in parents if isinstance(parents, list) else [parents]:
+        merged = _merge(merged, _read(_locate(str(parent), path.parent), (*children, path)))
+    return _merge(merged, values)
+
+
+def _merge(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `1e-4` as a number and `no` as a word, as YAML 1.2 does."""
+
+    yaml_implicit_resolvers = {
+        first: [(tag, pattern) for tag, pattern in resolvers if not (tag.endswith(":bool") and first in "yYnNoO")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def _parse(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{source} is not valid YAML: {error}") from error

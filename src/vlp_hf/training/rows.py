@@ -1,0 +1,81 @@
+"""A data set as a model reads it: images undecoded, or replaced by regions that were extracted once."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from datasets import Dataset
+from PIL import Image
+
+from vlp_hf.data import undecoded
+from vlp_hf.data.schema import column_values
+
+
+@dataclass
+class Rows(Sequence[dict[str, Any]]):
+    dataset: Dataset
+    regions: Mapping[str, Any] | None = None  # by image id
+
+    def __post_init__(self) -> None:
+        self.dataset = undecoded(self.dataset)
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        row = self.dataset[index]
+        if self.regions is None:
+            return row
+        if "images" in row:
+            return row | {"images": [self.regions[image_id] for image_id in row["image_ids"]]}
+        return row | {"image": self.regions[row["image_id"]]}
+
+    def column(self, name: str) -> list[Any]:
+        return list(column_values(self.dataset, name))
+
+    def image_ids(self) -> list[Any]:
+        """What identifies each row's image, or its images together."""
+        many = "image_ids" in self.dataset.column_names
+        return list(map(tuple, self.column("image_ids"))) if many else self.column("image_id")
+
+    def select(self, indices: Sequence[int]) -> "Rows":
+        return replace(self, dataset=self.dataset.select(indices))
+
+    def of_first_images(self, count: int | None) -> "Rows":
+        """The rows of the first `count` images."""
+        if count is None:
+            return self
+        return self.select([row for row, image in enumerate(self.distinct_images()[1]) if image < count])
+
+    def distinct_images(self) -> tuple[Sequence[Any], list[int]]:
+        """Each image once, read when asked for, and each row's place among them."""
+        ids = self.image_ids()
+        row_of_image = {image_id: row for row, image_id in enumerate(ids)}
+        places = {image_id: place for place, image_id in enumerate(row_of_image)}
+        return _Images(self.select(list(row_of_image.values()))), [places[image_id] for image_id in ids]
+
+    def aspect_ratio(self, index: int) -> float:
+        """The width over the height of a row's first image, from its file's header; 1 where there is none."""
+        row = self.dataset[index]
+        image = row["images"][0] if "images" in row else row["image"]
+        try:
+            with Image.open(io.BytesIO(image["bytes"]) if image["bytes"] else image["path"]) as header:
+                return header.width / header.height
+        except (KeyError, OSError, Image.DecompressionBombError):  # the collator reports what is wrong with it
+            return 1.0
+
+
+@dataclass
+class _Images(Sequence[Any]):
+    rows: Rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.rows[index]["image"]
+
+
+def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any) -> Rows:
+    return rows

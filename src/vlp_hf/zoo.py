@@ -1,0 +1,138 @@
+"""The approaches, and loading any of them by name."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import transformers
+
+from vlp_hf.checkpoints import Checkpoint, open_checkpoint, split_hub_options
+from vlp_hf.errors import InputError
+from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.processing.processor import FusionProcessor
+from vlp_hf.processing.tokenizers import load_tokenizer, special_token_ids
+
+_AUTO_CLASSES = {
+    None: transformers.AutoModel,
+    "pretraining": transformers.AutoModelForPreTraining,
+    "masked_lm": transformers.AutoModelForMaskedLM,
+    "vqa": transformers.AutoModelForVisualQuestionAnswering,
+    "reasoning": transformers.AutoModelForSequenceClassification,
+}
+
+
+@dataclass(frozen=True)
+class Approach:
+    config_class: type
+    processor_class: type[FusionProcessor]
+    model_classes: dict[str | None, type[FusionPreTrainedModel]]  # by task; None for the base model
+
+    def model_class(self, task: str | None) -> type[FusionPreTrainedModel]:
+        if task not in self.model_classes:
+            raise InputError(f"There is no task {task}. Choose from {', '.join(filter(None, self.model_classes))}.")
+        return self.model_classes[task]
+
+
+APPROACHES: dict[str, Approach] = {}  # by model type
+
+
+def register_approach(base: type[FusionPreTrainedModel], processor_class: type[FusionProcessor]) -> None:
+    """Make the subclasses of `base` and their processor known to `load`, the pipelines and the Auto classes."""
+    config_class = base.config_class
+    model_classes = {model_class.task: model_class for model_class in base.__subclasses__()}
+    APPROACHES[config_class.model_type] = Approach(config_class, processor_class, model_classes)
+    transformers.AutoConfig.register(config_class.model_type, config_class)
+    transformers.AutoProcessor.register(config_class, processor_class)
+    backends = dict.fromkeys(("pil", "torchvision"), processor_class.image_processor_type)
+    transformers.AutoImageProcessor.register(config_class, image_processor_classes=backends)
+    for task in model_classes.keys() & _AUTO_CLASSES.keys():
+        _AUTO_CLASSES[task].register(config_class, model_classes[task])
+
+
+def load(
+    name_or_path: str | PathLike[str],
+    task: str | None = None,
+    processor_settings: dict[str, Any] | None = None,
+    **kwargs: Any,
+) -> tuple[Any, Any]:
+    """Load a model and its processor, from one of our checkpoints or any foreign one that we read.
+
+    Args:
+        name_or_path: a folder, a Hub id or an original ViLT file.
+        task: "pretraining", "masked_lm", "vqa", "reasoning", "retrieval" or "captioning". By default it is the task
+            whose head the checkpoint holds.
+        processor_settings: changes to the processor, such as `max_length`, `size` or `tokenizer`.
+        kwargs: as for `from_pretrained`.
+    """
+    hub_options, options = split_hub_options(kwargs)
+    checkpoint = open_checkpoint(name_or_path, **hub_options)
+    approach = approach_of(checkpoint)
+    processor = approach.processor_class.from_checkpoint(checkpoint, hub_options, **processor_settings or {})
+    if checkpoint.processor_settings is not None:
+        options = special_token_ids(processor.tokenizer) | options
+    return approach.model_class(task or checkpoint.task).from_checkpoint(checkpoint, **options), processor
+
+
+def load_model(name_or_path: str | PathLike[str], task: str | None = None, **kwargs: Any) -> Any:
+    """As `load`, without the processor."""
+    hub_options, options = split_hub_options(kwargs)
+    checkpoint = open_checkpoint(name_or_path, **hub_options)
+    return approach_of(checkpoint).model_class(task or checkpoint.task).from_checkpoint(checkpoint, **options)
+
+
+def approach_of(checkpoint: Checkpoint) -> Approach:
+    if checkpoint.model_type not in APPROACHES:
+        raise InputError(
+            f"{checkpoint.name} holds a {checkpoint.model_type} model, not one of {', '.join(APPROACHES)}."
+        )
+    return APPROACHES[checkpoint.model_type]
+
+
+def create(
+    approach: str,
+    task: str | None = None,
+    encoder: str | PathLike[str] | None = None,
+    tokenizer: Any = None,
+    processor_settings: dict[str, Any] | None = None,
+    **settings: Any,
+) -> tuple[Any, Any]:
+    """Make a new model and the processor that suits it.
+
+    Args:
+        approach: "vilt", "pixel_bert" or "vinvl".
+        task: as for `load`; None for the base model.
+        encoder: the pretrained weights to start from, as for `from_encoder`. By default all weights are random.
+        tokenizer: a tokenizer or its name. By default it is the encoder's or, where that has none, BERT's.
+        processor_settings: as for `load`.
+        settings: fields of the config.
+    """
+    chosen = approach_named(approach)
+    model_class = chosen.model_class(task)
+    brings_words = encoder is not None and model_class.starts_from_text
+    tokenizer = load_tokenizer(encoder if tokenizer is None and brings_words else tokenizer)
+    processor_settings = dict(processor_settings or {})
+    settings = special_token_ids(tokenizer) | chosen.processor_class.config_settings(processor_settings) | settings
+    if not brings_words:
+        settings.setdefault("vocab_size", len(tokenizer))
+    model = (
+        model_class(chosen.config_class(**settings))
+        if encoder is None
+        else model_class.from_encoder(encoder, **settings)
+    )
+    return model, chosen.processor_class.from_config(model.config, tokenizer, **processor_settings)
+
+
+def approach_named(name: str) -> Approach:
+    names = {model_type.removeprefix("vlp_"): approach for model_type, approach in APPROACHES.items()}
+    if (key := name.lower().replace("-", "_").removeprefix("vlp_")) not in names:
+        raise InputError(f"There is no approach {name}. Choose from {', '.join(names)}.")
+    return names[key]
+
+
+def require_trained(model: FusionPreTrainedModel) -> None:
+    """Refuse to answer from weights that are still random."""
+    if untrained := sorted(model.untrained_weights):
+        raise InputError(
+            f"{model.name_or_path} has no trained {model.task} head (it lacks {untrained[0]}). "
+            "Fine-tune it first, or load a checkpoint for this task."
+        )
