@@ -6,7 +6,7 @@ import pytest
 import timm
 import torch
 
-from vlp_hf.detection import convert_detector
+from vlp_hf.detection import RegionSource, convert_detector
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "vinvl"
 
@@ -56,3 +56,8 @@ def timm_folder(tmp_path_factory):
         return str(folder), model.eval()
 
     return save
+
+
+@pytest.fixture(scope="session")
+def source(detector_folder):
+    return RegionSource.from_pretrained(detector_folder)

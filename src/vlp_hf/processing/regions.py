@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, NotRequired, Self, TypedDict
 
 import numpy as np
 import torch
@@ -47,6 +47,8 @@ class Regions(TypedDict):
     attributes: list[list[str]]  # one list a label, best first
     image_size: tuple[int, int]  # height, width
     source: str  # the fingerprint of the source that made them, or "" if unknown
+    attribute_scores: NotRequired[list[list[float]]]
+    box_values: NotRequired[np.ndarray]  # (regions, 6), where an imported file came with its own
 
 
 def region_vectors(regions: Regions) -> np.ndarray:
@@ -54,7 +56,7 @@ def region_vectors(regions: Regions) -> np.ndarray:
     height, width = regions["image_size"]
     boxes = np.asarray(regions["boxes"], np.float32).reshape(-1, 4)
     geometry = np.hstack([boxes, boxes[:, 2:] - boxes[:, :2]]) / np.array([width, height] * 3, np.float32)
-    return np.hstack([np.asarray(regions["features"], np.float32), geometry])
+    return np.hstack([regions["features"], regions.get("box_values", geometry)], dtype=np.float32)
 
 
 class RegionSource(ABC):
@@ -105,6 +107,7 @@ class RegionSource(ABC):
                     labels=labels,
                     scores=found.get("scores", torch.zeros(0)).float().numpy(force=True),
                     attributes=found.get("attributes") or [[] for _ in labels],
+                    attribute_scores=found.get("attribute_scores") or [[] for _ in labels],
                     image_size=(picture.height, picture.width),
                     source=self.fingerprint,
                 )
@@ -165,7 +168,7 @@ class RegionSource(ABC):
 
     @abstractmethod
     def _find(self, picture: Image.Image, boxes: Any) -> dict[str, Any]:
-        """`features` and `boxes`, and any `labels`, `scores` and `attributes`."""
+        """`features` and `boxes`, and any `labels`, `scores`, `attributes` and `attribute_scores`."""
 
 
 class DetectorSource(RegionSource):
@@ -183,11 +186,12 @@ class DetectorSource(RegionSource):
     def _find(self, picture: Image.Image, boxes: Any) -> dict[str, Any]:
         outputs, config = self.model(**self._inputs(picture, boxes)), self.model.config
         (found,) = self.image_processor.post_process_object_detection(outputs, target_sizes=[picture.size[::-1]])
-        attributes = found["attributes"].tolist() if "attributes" in found else []
+        attributes, scores = (found.get(name, torch.zeros(0)).tolist() for name in ("attributes", "attribute_scores"))
         return {
             **found,
             "labels": [config.id2label[label] for label in found["labels"].tolist()],
             "attributes": [[config.id2attribute[slot] for slot in slots if slot] for slots in attributes],
+            "attribute_scores": [[score for score in slots if score] for slots in scores],
         }
 
 

@@ -8,7 +8,9 @@ from timm.models.resnet import BasicBlock, Bottleneck, downsample_conv
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
+from vlp_hf.checkpoints.timm_resnet import PIXEL_SPREAD
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
+from vlp_hf.modeling.detector.initialization import starting_at
 from vlp_hf.modeling.folding import run_folded
 
 
@@ -36,14 +38,17 @@ def make_stage(config: VinVLDetectorConfig, stage: int) -> nn.Sequential:
     entry = block(inputs, stride=stride, downsample=shortcut)
     if config.stride_in_1x1 and config.block == "bottleneck":
         entry.conv1.stride, entry.conv2.stride = entry.conv2.stride, entry.conv1.stride
-    return nn.Sequential(entry, *(block(outputs) for _ in range(config.depths[stage - 1] - 1)))
+    blocks = [entry, *(block(outputs) for _ in range(config.depths[stage - 1] - 1))]
+    for each in blocks:  # frozen norms do not normalise: quiet branches keep an untrained net from blowing up
+        starting_at(0.25, each.bn2 if config.block == "basic" else each.bn3)
+    return nn.Sequential(*blocks)
 
 
 def _make_stem(config: VinVLDetectorConfig) -> nn.Sequential:
     return nn.Sequential(
         OrderedDict(
             conv1=nn.Conv2d(3, config.stem_channels, 7, stride=2, padding=3, bias=False),
-            bn1=FrozenBatchNorm2d(config.stem_channels, config.batch_norm_eps),
+            bn1=starting_at(1 / PIXEL_SPREAD, FrozenBatchNorm2d(config.stem_channels, config.batch_norm_eps)),
             act1=nn.ReLU(inplace=True),
             pool=nn.MaxPool2d(3, stride=2, padding=1),
         )

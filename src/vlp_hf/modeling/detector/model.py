@@ -5,20 +5,19 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from torchvision.ops import FrozenBatchNorm2d
 from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from vlp_hf.checkpoints.detector import vocabulary_settings
-from vlp_hf.checkpoints.timm_resnet import PIXEL_SPREAD, read_timm_resnet
+from vlp_hf.checkpoints.timm_resnet import read_timm_resnet
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import boxes as box_ops
 from vlp_hf.modeling.detector.backbone import Backbone
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
+from vlp_hf.modeling.detector.initialization import initialize, starting_at
 from vlp_hf.modeling.detector.losses import Objects, anchor_losses, attribute_loss, region_losses, sample_regions
 from vlp_hf.modeling.detector.proposals import ProposalNetwork, make_cell_anchors, propose
 from vlp_hf.modeling.detector.region_heads import PyramidHead, Res5Head
@@ -46,9 +45,11 @@ class DetectorOutput(ModelOutput):
 class AttributeHead(nn.Module):
     def __init__(self, config: VinVLDetectorConfig) -> None:
         super().__init__()
-        self.label_embedding = nn.Embedding(config.num_labels, config.label_embedding_size)
-        self.hidden = nn.Linear(config.feature_size + config.label_embedding_size, config.attribute_hidden_size)
-        self.classifier = nn.Linear(config.attribute_hidden_size, len(config.id2attribute))
+        self.label_embedding = starting_at(0.01, nn.Embedding(config.num_labels, config.label_embedding_size))
+        self.hidden = starting_at(
+            0.01, nn.Linear(config.feature_size + config.label_embedding_size, config.attribute_hidden_size)
+        )
+        self.classifier = starting_at(0.01, nn.Linear(config.attribute_hidden_size, len(config.id2attribute)))
 
     def forward(self, features: Tensor, classes: Tensor) -> Tensor:
         return self.classifier(self.hidden(torch.cat([features, self.label_embedding(classes)], 1)).relu())
@@ -63,29 +64,9 @@ class VinVLDetectorPreTrainedModel(PreTrainedModel):
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
-        # Children come before their parents, so a parent has the last word.
-        if isinstance(module, nn.Conv2d | nn.Linear):
-            init.kaiming_normal_(module.weight, nonlinearity="relu" if module.bias is None else "linear")
-            if module.bias is not None:
-                init.zeros_(module.bias)
-        elif isinstance(module, FrozenBatchNorm2d):
-            for name, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
-                init.constant_(getattr(module, name), value)
-        elif isinstance(module, BasicBlock | Bottleneck):
-            # Frozen norms do not normalise: quiet branches keep a net without pretraining from blowing up.
-            init.constant_((module.bn3 if isinstance(module, Bottleneck) else module.bn2).weight, 0.25)
-        elif isinstance(module, Backbone):
-            init.constant_(module.get_buffer("stages.0.bn1.running_var"), PIXEL_SPREAD**2)
-        elif isinstance(module, ProposalNetwork):
+        initialize(module)
+        if isinstance(module, ProposalNetwork):
             init.copy_(module.cell_anchors, make_cell_anchors(self.config))
-            for layer in (module.conv, module.objectness, module.deltas):
-                init.normal_(layer.weight, std=0.01)
-        elif isinstance(module, AttributeHead):
-            for head_layer in (module.label_embedding, module.hidden, module.classifier):
-                init.normal_(head_layer.weight, std=0.01)
-        elif isinstance(module, VinVLForObjectDetection):
-            init.normal_(module.classifier.weight, std=0.01)
-            init.normal_(module.box_regressor.weight, std=0.001)
 
 
 class VinVLDetectorModel(VinVLDetectorPreTrainedModel):
@@ -132,8 +113,8 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
         super().__init__(config)
         self.model = VinVLDetectorModel(config)
         self.rpn = ProposalNetwork(config)
-        self.classifier = nn.Linear(config.feature_size, config.num_labels)
-        self.box_regressor = nn.Linear(config.feature_size, 4 * config.num_labels)
+        self.classifier = starting_at(0.01, nn.Linear(config.feature_size, config.num_labels))
+        self.box_regressor = starting_at(0.001, nn.Linear(config.feature_size, 4 * config.num_labels))
         self.attribute_head = AttributeHead(config) if config.id2attribute else None
         self.post_init()
 

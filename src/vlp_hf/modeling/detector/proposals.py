@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vlp_hf.modeling.detector import boxes as box_ops
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
+from vlp_hf.modeling.detector.initialization import starting_at
 
 
 def make_cell_anchors(config: VinVLDetectorConfig) -> Tensor:
@@ -36,9 +37,9 @@ class ProposalNetwork(nn.Module):
         self.strides = config.strides
         self.register_buffer("cell_anchors", make_cell_anchors(config))
         channels = config.fpn_channels if config.use_fpn else config.stage_channels[3]
-        self.conv = nn.Conv2d(channels, channels, 3, padding=1)
-        self.objectness = nn.Conv2d(channels, self.cell_anchors.shape[1], 1)
-        self.deltas = nn.Conv2d(channels, self.cell_anchors.shape[1] * 4, 1)
+        self.conv = starting_at(0.01, nn.Conv2d(channels, channels, 3, padding=1))
+        self.objectness = starting_at(0.01, nn.Conv2d(channels, self.cell_anchors.shape[1], 1))
+        self.deltas = starting_at(0.01, nn.Conv2d(channels, self.cell_anchors.shape[1] * 4, 1))
 
     def forward(self, maps: list[Tensor]) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """For each map: anchors (anchors, 4), their logits (batch, anchors) and their deltas (batch, anchors, 4)."""
