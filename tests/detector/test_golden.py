@@ -96,8 +96,8 @@ def test_the_five_losses_match(images, tmp_path):
         for truth in (of_image(tensors, index) for index in range(2))
     ]
     outputs = model.train()(**processor(images), labels=labels)
-    expected = {key.removeprefix("loss_"): loss for key, loss in tensors.items() if key.startswith("loss_")}
-    near(outputs.losses, expected, 1e-5)
+    expected = {key: loss for key, loss in tensors.items() if key.startswith("loss_")}
+    near(outputs.loss_dict, expected, 1e-5)
     near(outputs.loss, sum(expected.values()))
 
 

@@ -119,7 +119,7 @@ def read_detector(
     weights = _read_weights(source)
     original = _RELEASED_X152 if config is None else _read_yaml(config)
     labels = labels or _find_label_map(original, source, config)
-    names, attributes = _read_label_map(labels)
+    names, attributes = read_label_map(labels)
     attribute_bias = weights.get("attribute_head.classifier.bias")
     for kind, listed, bias in [
         ("classes", names, weights["classifier.bias"]),
@@ -219,7 +219,7 @@ def _find_label_map(original: Mapping[str, Any], source: FilePath, config: FileP
     raise InputError(f"{source} does not hold its class names. Pass its label map ({name}) with --labels.")
 
 
-def _read_label_map(path: FilePath) -> tuple[list[str], list[str]]:
+def read_label_map(path: FilePath) -> tuple[list[str], list[str]]:
     """Class and attribute names in id order, from JSON, or class names alone from one name a line."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")

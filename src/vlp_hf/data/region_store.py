@@ -17,7 +17,7 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from vlp_hf.data import region_parts
-from vlp_hf.data.files import ARCHIVE_SUFFIXES, unpacked_archive, walk
+from vlp_hf.data.files import walk
 from vlp_hf.data.pictures import own_id
 from vlp_hf.data.schema import column_values, undecoded
 from vlp_hf.errors import InputError
@@ -122,7 +122,7 @@ def extract_regions(
     """Add to the store in `folder` the regions of those `images` that it lacks, and return it.
 
     Args:
-        images: An image file, a folder or archive of them (the ids are their relative paths), a data set with
+        images: An image file, a folder of them (the ids are their relative paths), a data set with
             `image_id` or `image_ids`, or a mapping from id to image.
         shard, num_shards: Take only every `num_shards`-th image, from number `shard`. Shards may run at once.
 
@@ -170,11 +170,7 @@ def _index(images: Images) -> Mapping[str, ImageSource | Callable[[], ImageSourc
     if isinstance(images, Mapping):
         return {str(image_id): image for image_id, image in images.items()}
     path = Path(images)
-    if path.is_file() and not path.name.endswith(ARCHIVE_SUFFIXES):
-        names, path = [path.name], path.parent
-    else:
-        path = unpacked_archive(path) if path.is_file() else path
-        names = list(walk(path))
+    names, path = ([path.name], path.parent) if path.is_file() else (list(walk(path)), path)
     suffixes = {suffix for suffix, form in Image.registered_extensions().items() if form in Image.OPEN}
     suffixes.update(_UNSUPPORTED_IMAGE_SUFFIXES)
     if not (files := {name: path / name for name in names if Path(name).suffix.lower() in suffixes}):

@@ -67,7 +67,7 @@ def anchor_losses(
         objectness += functional.binary_cross_entropy_with_logits(logits[image, sampled], is_object, reduction="sum")
         regression += functional.smooth_l1_loss(deltas[image, positive], targets, beta=1 / 9, reduction="sum")
         count += len(sampled)
-    return {"objectness": objectness / max(count, 1), "rpn_box_reg": regression / max(count, 1)}
+    return {"loss_objectness": objectness / max(count, 1), "loss_rpn_box_reg": regression / max(count, 1)}
 
 
 def sample_regions(config: VinVLDetectorConfig, proposals: Tensor, objects: Objects) -> RegionTargets:
@@ -92,8 +92,8 @@ def region_losses(logits: Tensor, deltas: Tensor, classes: Tensor, target_deltas
     """The box head's losses. `deltas` (positives, 4 * classes) and `target_deltas` cover the positive regions only."""
     own_deltas = deltas.unflatten(1, (-1, 4))[torch.arange(len(deltas)), classes[classes > 0]]
     return {
-        "classifier": functional.cross_entropy(logits.float(), classes),
-        "box_reg": functional.smooth_l1_loss(own_deltas.float(), target_deltas, reduction="sum") / len(classes),
+        "loss_classifier": functional.cross_entropy(logits.float(), classes),
+        "loss_box_reg": functional.smooth_l1_loss(own_deltas.float(), target_deltas, reduction="sum") / len(classes),
     }
 
 

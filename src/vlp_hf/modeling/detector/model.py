@@ -30,7 +30,7 @@ class DetectorOutput(ModelOutput):
     """Detections, padded with zeros to the batch's longest list: class 0 and attribute 0 mean an empty slot."""
 
     loss: Tensor | None = None
-    losses: dict[str, Tensor] | None = None  # the terms of `loss`, by name
+    loss_dict: dict[str, Tensor] | None = None  # the terms of `loss`, by name
     boxes: Tensor | None = None  # (batch, detections, 4): x1, y1, x2, y2 in the pixels of `pixel_values`
     classes: Tensor | None = None  # (batch, detections)
     scores: Tensor | None = None  # (batch, detections)
@@ -171,7 +171,7 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
         outputs: dict[str, Any] = {}
         if labels is not None:
             losses = self._losses(pixel_values, image_sizes.tolist(), labels)
-            outputs = {"loss": sum(losses.values()), "losses": losses}
+            outputs = {"loss": sum(losses.values()), "loss_dict": losses}
         if labels is None or not self.training:
             # One image at a time: a CNN sees padding, so a batch would change what is detected.
             found = [
@@ -226,7 +226,7 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
         losses |= region_losses(self.classifier(features), self.box_regressor(positives), classes, target_deltas)
         if self.attribute_head is not None:
             attribute_logits = self.attribute_head(positives, classes[classes > 0])
-            losses["attribute"] = config.train_attribute_weight * attribute_loss(attribute_logits, attributes)
+            losses["loss_attribute"] = config.train_attribute_weight * attribute_loss(attribute_logits, attributes)
         return losses
 
 
