@@ -67,7 +67,10 @@ def convert_transformers(weights: Weights, config: dict[str, Any], source: str) 
     weights = {key.removeprefix("vilt."): tensor for key, tensor in weights.items()}
     classifier = "reasoning_head" if config.get("num_images", -1) > 0 else "answer_head"
     renames = {**_renames(r"embeddings\.", {"classifier": classifier}), **vit.TRANSFORMERS_RENAMES}
-    return _finish(rename(weights, renames, source), source)
+    weights = rename(weights, renames, source)
+    if "mlm_head.dense.weight" in weights and config.get("tie_word_embeddings"):  # a tied matrix is saved once
+        weights.setdefault("mlm_head.output.weight", weights["model.text_embeddings.words.weight"].clone())
+    return _finish(weights, source)
 
 
 def _finish(weights: Weights, source: str) -> Weights:

@@ -68,6 +68,13 @@ class FusionConfig(PreTrainedConfig):
     num_negatives: int = 15
     num_hard_negatives: int | None = None  # learn only from this many top-scoring negatives
 
+    # The contrastive objective, in pretraining and retrieval
+    contrastive_weight: float = 0.0
+    embedding_size: int = 256
+    temperature: float = 0.07
+    hard_negative_steps: int | None = 2000  # batches over which its negatives go from random to hard; None for never
+    rerank_weight: float = 0.5  # the fusion score's share in two-stage search
+
     # Captioning
     max_caption_length: int = 40  # the position at which tags start
     max_generation_length: int = 20

@@ -36,9 +36,7 @@ class Decoder:
         batch, beams, length = self.sequences.shape
         last = self.sequences[..., -1]
         ids = torch.stack([last, torch.full_like(last, self.config.mask_token_id)], -1).flatten(0, 1)
-        embeddings = self.model.text_embeddings
-        positions = torch.arange(length - 1, length + 1, device=ids.device)
-        hidden = self.model.add_modality(embeddings(embeddings.words(ids), None, positions), 0)
+        hidden = self.model.embed_text(ids, position_ids=torch.arange(length - 1, length + 1, device=ids.device))
 
         own = torch.block_diag(*[self.visible.new_ones(2, 2).tril()] * beams).expand(batch, -1, -1)
         visible = torch.cat([self.visible.repeat_interleave(2, 1), own], 2)  # (batch, 2 * beams, keys)

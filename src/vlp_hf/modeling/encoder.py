@@ -44,11 +44,20 @@ class Attention(nn.Module):
             weights = scores.softmax(-1)
             mixed = F.dropout(weights, dropout_prob) @ value
         else:
-            weights, mixed = None, F.scaled_dot_product_attention(query, key, value, visible, dropout_prob)
+            weights, mixed = None, _fused_attention(query, key, value, visible, dropout_prob)
         return self.output(layout.queries.pack(mixed.transpose(1, 2)).flatten(1)), weights
 
     def _split_heads(self, packed: Tensor, packing: Packing) -> Tensor:
         return packing.unpack(packed).unflatten(-1, (self.num_heads, -1)).transpose(1, 2)  # (batch, heads, length, d)
+
+
+def _fused_attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, dropout_prob: float) -> Tensor:
+    if not (query.is_cpu and query.requires_grad and query.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(query, key, value, visible, dropout_prob)
+    with torch.autocast("cpu", enabled=False):  # the CPU kernel's backward pass is five times slower in bfloat16
+        return F.scaled_dot_product_attention(
+            query.float(), key.float(), value.float(), visible, dropout_prob
+        ).bfloat16()
 
 
 class FeedForward(nn.Module):

@@ -43,6 +43,17 @@ class FusionModel(FusionPreTrainedModel):
     def set_input_embeddings(self, embeddings: nn.Embedding) -> None:
         self.text_embeddings.words = embeddings
 
+    def embed_text(
+        self,
+        input_ids: Tensor | None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+    ) -> Tensor:
+        """The text as the encoder takes it, `(batch, text, hidden)`."""
+        words = self.text_embeddings.words(input_ids) if inputs_embeds is None else inputs_embeds
+        return self.add_modality(self.text_embeddings(words, token_type_ids, position_ids), 0)
+
     def embed_images(self, visual_tokens: VisualTokens | None = None, **image_inputs: Tensor | None) -> VisualTokens:
         """Turn the image processor's output into tokens, which any number of texts can then share."""
         given = {name: value for name, value in image_inputs.items() if value is not None}
@@ -83,8 +94,7 @@ class FusionModel(FusionPreTrainedModel):
             needed: `(batch, n)`, true for those of the first n positions whose output is read. Others may be zero.
             image_inputs: the image processor's output, or `visual_tokens` from `embed_images`.
         """
-        words = self.text_embeddings.words(input_ids) if inputs_embeds is None else inputs_embeds
-        text = self.add_modality(self.text_embeddings(words, token_type_ids, position_ids), 0)
+        text = self.embed_text(input_ids, token_type_ids, position_ids, inputs_embeds)
         visual = pair_up(self.embed_images(**image_inputs), image_index, len(text))
         text_mask = visual.mask.new_ones(text.shape[:2]) if attention_mask is None else attention_mask.bool()
         mask = torch.cat([text_mask, visual.mask], 1)

@@ -1,5 +1,8 @@
 """What every model shares: initialisation, and loading from our checkpoints, foreign ones and plain encoders."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -12,8 +15,10 @@ from vlp_hf.checkpoints.bert import read_bert
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
 
+logger = logging.getLogger(__name__)
+
 _TRUNK = ("text_embeddings.", "visual_embedder.", "encoder.", "modalities.")
-_TRAINING_ONLY = ("mask_token", "num_loss_calls")
+_TRAINING_ONLY = ("mask_token", "num_loss_calls", "num_steps")
 _LOADER_OPTIONS = ("dtype", "torch_dtype", "attn_implementation")
 
 
@@ -34,6 +39,8 @@ class FusionPreTrainedModel(PreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
+        if reset_buffers := getattr(module, "reset_buffers", None):
+            reset_buffers()
         if isinstance(module, nn.Linear | nn.Conv2d | nn.Embedding | nn.LayerNorm):
             return
         for name, parameter in module.named_parameters(recurse=False):
@@ -88,14 +95,18 @@ class FusionPreTrainedModel(PreTrainedModel):
             config, kwargs = cls._configure(checkpoint, kwargs)
         weights = dict(checkpoint.weights)
         cls.adapt(weights, checkpoint.settings, config)
-        model, report = super().from_pretrained(
-            None, config=config, state_dict=weights, output_loading_info=True, **kwargs
-        )
+        allow_mismatch = kwargs.pop("ignore_mismatched_sizes", False)
+        with _without_load_report():
+            model, report = super().from_pretrained(
+                None,
+                config=config,
+                state_dict=weights,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                **kwargs,
+            )
         model.name_or_path = model.config.name_or_path = checkpoint.name
-        missing = {key.removeprefix("model.") for key in report["missing_keys"] if not key.endswith(_TRAINING_ONLY)}
-        if checkpoint.whole and (lost := sorted(key for key in missing if key.startswith(_TRUNK))):
-            raise InputError(f"{checkpoint.name} lacks {len(lost)} of the model's weights, such as {lost[0]}.")
-        model.untrained_weights = frozenset(missing)
+        model.untrained_weights = _check_loading(checkpoint, report, allow_mismatch)
         return (model, report) if output_loading_info else model
 
     @classmethod
@@ -114,3 +125,37 @@ class FusionPreTrainedModel(PreTrainedModel):
     @classmethod
     def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
         """Change, in place, the weights of a checkpoint from any task to suit this class and `config`."""
+
+
+def _check_loading(checkpoint: Checkpoint, report: dict[str, Any], allow_mismatch: bool) -> frozenset[str]:
+    """Refuse a checkpoint that does not fit its config. Returns the weights that start at random."""
+    if report["mismatched_keys"] and not allow_mismatch:
+        key, stored, wanted = min(report["mismatched_keys"])
+        raise InputError(
+            f"{checkpoint.name} has {key} of shape {list(stored)}, but the config asks for {list(wanted)}."
+        )
+    missing = {key.removeprefix("model.") for key in report["missing_keys"] if not key.endswith(_TRAINING_ONLY)}
+    if checkpoint.whole and (lost := sorted(key for key in missing if key.startswith(_TRUNK))):
+        raise InputError(f"{checkpoint.name} lacks {len(lost)} of the model's weights, such as {lost[0]}.")
+    if checkpoint.whole and (extra := sorted(key for key in report["unexpected_keys"] if "encoder.layers." in key)):
+        logger.warning("%s has layers that the config leaves out, such as %s.", checkpoint.name, extra[0])
+    fresh = missing | {key.removeprefix("model.") for key, *_ in report["mismatched_keys"]}
+    if checkpoint.whole and fresh:
+        parts = ", ".join(sorted({key.partition(".")[0] for key in fresh}))
+        logger.warning("%s has no %s: train the model before you use it.", checkpoint.name, parts)
+    return frozenset(fresh)
+
+
+@contextmanager
+def _without_load_report() -> Iterator[None]:
+    """transformers' table would list every head that changes hands, under the name None."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "LOAD REPORT" not in record.getMessage()
+
+    loader = logging.getLogger("transformers.modeling_utils")
+    loader.addFilter(keep)
+    try:
+        yield
+    finally:
+        loader.removeFilter(keep)

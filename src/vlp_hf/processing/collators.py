@@ -9,6 +9,7 @@ from itertools import cycle, islice
 from typing import Any
 
 import torch
+import xxhash
 from PIL import Image
 from torch import Tensor
 
@@ -113,6 +114,16 @@ class FalsePairCollator(Collator):
             truths[key].add(text_of(row))
         return [(key, truths[key]) for key in keys]
 
+    def contrastive_inputs(self, rows: Sequence[Row], images: Sequence[Any]) -> Batch:
+        """Each row's caption alone, each image's tags alone, and a key for each row's image."""
+        captions = self.processor.encode_text([text_of(row) for row in rows], max_length=self.max_length)
+        keys = (repr(self.processor.image_processor.key(row["image"])) for row in rows)
+        return self.processor.encode_tags(images, self.max_length) | {
+            "caption_ids": captions["input_ids"],
+            "caption_mask": captions["attention_mask"],
+            "image_keys": torch.tensor([xxhash.xxh3_64_intdigest(key.encode()) >> 1 for key in keys]),
+        }
+
 
 @dataclass(kw_only=True)
 class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
@@ -129,6 +140,8 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
         images, index = self.read_images([_column(row, "image") for row in rows])
         true = [(text_of(row), self._tags(row, images[place])) for row, place in zip(rows, index, strict=True)]
         batch = self.processor.encode_images(images, index)
+        if config.contrastive_weight:
+            batch |= self.contrastive_inputs(rows, images)
         if config.patch_weight:
             pixels = batch["pixel_values"], batch["pixel_mask"]
             colours = masking.patch_colours(*pixels, config.patch_size, self.processor.image_processor)
@@ -219,10 +232,17 @@ class RetrievalCollator(FalsePairCollator):
     """Gives each pair `config.num_negatives` false ones.
 
     For a head with one output, they are other images' captions, and candidates beside the true one. For a two-way
-    head they are pairs of their own, half with another caption and half with another image.
+    head they are pairs of their own, half with another caption and half with another image. With the contrastive
+    objective, the model finds them in the batch.
     """
 
     def collate(self, rows: Sequence[Row]) -> Batch:
+        if self.config.contrastive_weight:
+            distinct, index = self.read_images([_column(row, "image") for row in rows])
+            batch = self.processor.encode_pairs(list(map(text_of, rows)), distinct, index, max_length=self.max_length)
+            batch |= self.processor.encode_images(distinct, index) | self.contrastive_inputs(rows, distinct)
+            return batch | {"labels": torch.ones_like(index)}
+
         rivals = [self._rivals(*known) for known in self.meet(rows)]
         if self.config.num_rank_classes == 2:
             pairs = [(row["image"], text_of(row)) for row in rows]

@@ -28,6 +28,7 @@ class FusionProcessor(ProcessorMixin):
 
     image_processor_type: ClassVar[type]
     default_max_length: ClassVar[int] = 40
+    use_tags = False
 
     def __init__(self, image_processor: Any, tokenizer: PreTrainedTokenizerBase, max_length: int | None = None) -> None:
         super().__init__(image_processor, tokenizer)
@@ -134,6 +135,13 @@ class FusionProcessor(ProcessorMixin):
         table = torch.tensor([row + [(self.tokenizer.pad_token_id, 0, 0, -1)] * (width - len(row)) for row in rows])
         columns = table.permute(2, 0, 1).contiguous()
         return dict(zip(("input_ids", "attention_mask", "token_type_ids", "word_ids"), columns, strict=True))
+
+    def encode_tags(self, images: Sequence[Any], max_length: int | None = None) -> dict[str, Tensor]:
+        """Each image's tags alone, for embedding it without a text. Empty for a model that reads no tags."""
+        if not self.use_tags:
+            return {}
+        encoded = self.encode_text([""] * len(images), [self.tags(image) for image in images], max_length=max_length)
+        return {"tag_ids": encoded["input_ids"], "tag_mask": encoded["attention_mask"]}
 
     def fit(self, text_length: int, tag_length: int, max_length: int) -> tuple[int, int]:
         """How many tokens of the text and of the tags to keep. The longer one loses its end; the tags on a tie."""

@@ -1,21 +1,25 @@
 """A data set as a model reads it: images undecoded, or replaced by regions that were extracted once."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
+from huggingface_hub import cached_assets_path
 from PIL import Image
 
 from vlp_hf.data import undecoded
+from vlp_hf.data.region_store import RegionStore, extract_regions
 from vlp_hf.data.schema import column_values
+from vlp_hf.errors import InputError
 
 
 @dataclass
 class Rows(Sequence[dict[str, Any]]):
     dataset: Dataset
-    regions: Mapping[str, Any] | None = None  # by image id
+    regions: RegionStore | None = None
 
     def __post_init__(self) -> None:
         self.dataset = undecoded(self.dataset)
@@ -55,10 +59,14 @@ class Rows(Sequence[dict[str, Any]]):
         places = {image_id: place for place, image_id in enumerate(row_of_image)}
         return _Images(self.select(list(row_of_image.values()))), [places[image_id] for image_id in ids]
 
+    def first_image(self, index: int) -> dict[str, Any]:
+        """A row's image as the data set holds it."""
+        row = self.dataset[index]
+        return row["images"][0] if "images" in row else row["image"]
+
     def aspect_ratio(self, index: int) -> float:
         """The width over the height of a row's first image, from its file's header; 1 where there is none."""
-        row = self.dataset[index]
-        image = row["images"][0] if "images" in row else row["image"]
+        image = self.first_image(index)
         try:
             with Image.open(io.BytesIO(image["bytes"]) if image["bytes"] else image["path"]) as header:
                 return header.width / header.height
@@ -78,4 +86,14 @@ class _Images(Sequence[Any]):
 
 
 def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any) -> Rows:
-    return rows
+    """For a processor with a region source, run it once over each image. Later runs find the regions in the store."""
+    source = getattr(processor, "region_source", None)
+    if source is None or "features" in rows.first_image(0):
+        return rows
+    processor.check_source(source.fingerprint)
+    folder = Path(cache_dir or cached_assets_path("vlp_hf"), "regions", source.fingerprint)
+    store = extract_regions(source.to(device), rows.dataset, folder)
+    ids = (image_id for each in rows.image_ids() for image_id in (each if isinstance(each, tuple) else [each]))
+    if lost := next((image_id for image_id in ids if image_id not in store), None):
+        raise InputError(store.unreadable[lost])
+    return replace(rows, regions=store)

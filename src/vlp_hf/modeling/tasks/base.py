@@ -1,17 +1,19 @@
 """What the task models share."""
 
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from transformers import AutoModel
 from transformers.utils import ModelOutput, can_return_tuple
 
+from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.fusion import FusionModel, FusionOutput, resolve_image_index
 from vlp_hf.modeling.losses import IGNORE
+from vlp_hf.modeling.packing import left_aligned
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 
 
@@ -23,8 +25,10 @@ class TaskOutput(ModelOutput):
     attentions: tuple[Tensor, ...] | None = None
 
     @classmethod
-    def of(cls, encoded: FusionOutput, logits: Tensor | None, loss: Tensor | None, **others: Any) -> Self:
-        return cls(loss, logits, encoded.hidden_states, encoded.attentions, **others)
+    def of(cls, encoded: FusionOutput | None, logits: Tensor | None, loss: Tensor | None, **others: Any) -> Self:
+        if encoded is not None:
+            others |= {"hidden_states": encoded.hidden_states, "attentions": encoded.attentions}
+        return cls(loss, logits, **others)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,26 @@ class Pairs:
         taken = {name: value[texts] for name in _TEXT_INPUTS if (value := getattr(self, name)) is not None}
         return Pairs(**vars(self) | taken | {"image_index": image_index})
 
+    def cross(self, captions: Tensor, images: Tensor, max_length: int, *others: Tensor) -> tuple[Any, ...]:
+        """Pair the first segment of the rows at `captions` with the image and tags of the rows at `images`.
+
+        Returns the new pairs, then `others` `(batch, text)` moved along with their tokens.
+        """
+        if self.input_ids is None or self.attention_mask is None:
+            raise InputError("In-batch negatives need input_ids and attention_mask.")
+        segments = torch.zeros_like(self.input_ids) if self.token_type_ids is None else self.token_type_ids
+        real = self.attention_mask.bool()
+        kept = torch.cat([(real & (segments == 0))[captions], (real & (segments == 1))[images]], 1)
+        kept &= kept.cumsum(1) <= max_length
+        mask = left_aligned(kept.sum(1))
+
+        def joined(values: Tensor, padding: int = 0) -> Tensor:
+            tokens = torch.cat([values[captions], values[images]], 1)[kept]
+            return values.new_full(mask.shape, padding).masked_scatter(mask, tokens)
+
+        text = {"input_ids": joined(self.input_ids), "token_type_ids": joined(segments), "attention_mask": mask}
+        return replace(self, **text, image_index=self.image_index[images]), *(joined(each, IGNORE) for each in others)
+
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
 
@@ -62,6 +86,7 @@ class TaskModel(FusionPreTrainedModel):
     """A base model and a head. A task adds the head in `add_head` and uses it in `solve`."""
 
     accepts_loss_kwargs = True
+    head_inputs: ClassVar[tuple[str, ...]] = ()  # keyword arguments that go to `solve`
 
     def __init__(self, config: FusionConfig) -> None:
         super().__init__(config)
@@ -95,6 +120,7 @@ class TaskModel(FusionPreTrainedModel):
         `position_ids`, `output_hidden_states` and `output_attentions`. `Trainer` passes `num_items_in_batch`, the
         number of labels in all the batches that it accumulates.
         """
+        for_head = {name: kwargs.pop(name) for name in self.head_inputs if name in kwargs}
         pairs = self.prepare(
             input_ids=input_ids,
             attention_mask=attention_mask,
@@ -105,7 +131,7 @@ class TaskModel(FusionPreTrainedModel):
             region_mask=region_mask,
             **kwargs,
         )
-        output = self.solve(pairs, labels)
+        output = self.solve(pairs, labels, **for_head)
         if labels is not None and num_items_in_batch is not None:
             output.loss = output.loss * (labels != IGNORE).sum() / torch.as_tensor(num_items_in_batch).clamp(min=1)
         return output

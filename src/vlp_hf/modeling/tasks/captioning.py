@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import initialization as init
 
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
@@ -22,15 +23,14 @@ class ForCaptioning(WordPredictor):
     """
 
     task = "captioning"
+    num_loss_calls: Tensor
 
     def add_head(self, config: FusionConfig) -> None:
         super().add_head(config)
         self.register_buffer("num_loss_calls", torch.zeros((), dtype=torch.long))
 
-    @classmethod
-    def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
-        super().adapt(weights, saved_settings, config)
-        weights.setdefault("num_loss_calls", torch.zeros((), dtype=torch.long))
+    def reset_buffers(self) -> None:
+        init.zeros_(self.num_loss_calls)
 
     def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         is_tag, positions = self._arrange(pairs)
@@ -84,10 +84,9 @@ class ForCaptioning(WordPredictor):
             return self.model.add_modality(visual.embeds, 1), visual.mask
         pairs = self.prepare(**inputs)
         is_tag, positions = self._arrange(pairs, max_length)
-        embeddings = self.model.text_embeddings
-        tags = embeddings(embeddings.words(pairs.input_ids), pairs.token_type_ids, positions)
+        tags = self.model.embed_text(pairs.input_ids, pairs.token_type_ids, positions)
         visual = pairs.visual_tokens.select(pairs.image_index)
-        embeds = torch.cat([self.model.add_modality(tags, 0), self.model.add_modality(visual.embeds, 1)], 1)
+        embeds = torch.cat([tags, self.model.add_modality(visual.embeds, 1)], 1)
         return embeds, torch.cat([is_tag, visual.mask], 1)
 
     def _arrange(self, pairs: Pairs, max_length: int = 0) -> tuple[Tensor, Tensor]:

@@ -8,11 +8,13 @@ from torch import Tensor
 from transformers.utils import can_return_tuple
 
 from vlp_hf.modeling.config import FusionConfig
+from vlp_hf.modeling.contrastive import draw_rivals
 from vlp_hf.modeling.fusion import FusionOutput
 from vlp_hf.modeling.heads import classifier, token_head
 from vlp_hf.modeling.losses import IGNORE, classification_loss, word_patch_alignment_loss
 from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
 from vlp_hf.modeling.tasks.masked_lm import WordPredictor
+from vlp_hf.modeling.tasks.matching import Matcher
 
 _COLOUR_LEVELS = (3, 256)
 
@@ -27,13 +29,14 @@ class PreTrainingOutput(TaskOutput):
     match_loss: Tensor | None = None
     alignment_loss: Tensor | None = None
     patch_loss: Tensor | None = None
+    contrastive_loss: Tensor | None = None
 
 
-class ForPreTraining(WordPredictor):
-    """Masked language modelling, image-text matching, word-patch alignment and masked patch prediction.
+class ForPreTraining(WordPredictor, Matcher):
+    """Masked language modelling, matching, word-patch alignment, masked patch prediction and a contrastive loss.
 
-    The config's `mlm_weight`, `match_weight`, `alignment_weight` and `patch_weight` switch and weigh them, and
-    `shared_pass` says whether they read one encoding of the pair or one each.
+    The config's `mlm_weight`, `match_weight`, `alignment_weight`, `patch_weight` and `contrastive_weight` switch and
+    weigh them, and `shared_pass` says whether the first four read one encoding of the pair or one each.
     """
 
     task = "pretraining"
@@ -43,6 +46,7 @@ class ForPreTraining(WordPredictor):
         super().add_head(config)
         self.match_head = classifier(config, config.num_match_classes)
         self.match_head.dropout.p = 0.0
+        self.add_contrastive_head(config)
         if config.patch_weight:
             self.patch_head = token_head(config, _COLOUR_LEVELS[0] * _COLOUR_LEVELS[1])
 
@@ -76,55 +80,77 @@ class ForPreTraining(WordPredictor):
             replaced_patches: `(images, patches)`, true where the mask token stands in for the patch.
         """
         config = self.config
-        images = {"pixel_values": pixel_values, "pixel_mask": pixel_mask}
-        text = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
-        inputs = text | images | {"region_features": region_features, "region_mask": region_mask} | kwargs
-        patch_targets = patch_targets if config.patch_weight else None
-        replaced_patches = None if patch_targets is None else replaced_patches
+        contrastive_inputs = {name: kwargs.pop(name) for name in self.head_inputs if name in kwargs}
+        inputs = kwargs | {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        inputs |= {"pixel_values": pixel_values, "pixel_mask": pixel_mask}
+        inputs |= {"region_features": region_features, "region_mask": region_mask}
+        if not config.patch_weight:
+            patch_targets = replaced_patches = None
         pairs = self._prepare_sampled(inputs, replaced_patches if config.shared_pass else None)
+
+        # Separate passes read the text unmasked.
+        unmasked = pairs
+        if not config.shared_pass and labels is not None and input_ids is not None:
+            unmasked = replace(pairs, input_ids=torch.where(labels == IGNORE, input_ids, labels))
+        matching = unmasked
+        if match_input_ids is not None:
+            matching = replace(
+                pairs,
+                input_ids=match_input_ids,
+                attention_mask=match_attention_mask,
+                token_type_ids=match_token_type_ids,
+            )
+
+        results: dict[str, Any] = {}
+        if contrast := self.contrast(pairs, contrastive_inputs):
+            results["contrastive_loss"] = contrast.loss
+            if self.training and config.match_weight and match_labels is not None and labels is not None:
+                if config.shared_pass:
+                    pairs, labels = self._harden(pairs, match_labels, contrast.rivalry, labels)
+                    matching = unmasked = pairs
+                else:
+                    matching, _ = self._harden(matching, match_labels, contrast.rivalry)
+
         needed = self.needed_words(pairs, labels)
         reads_all = patch_targets is not None or bool(config.alignment_weight and match_labels is not None)
-        results: dict[str, Any] = {}
-
-        logits = None
-        if config.shared_pass or labels is None:
+        matches = bool(config.match_weight or config.alignment_weight)
+        predicts_words = bool(config.mlm_weight) or labels is None
+        encoded = logits = None
+        if predicts_words or (matching is pairs and (matches or reads_all)):
             first_too = needed | (torch.arange(needed.shape[1], device=needed.device) == 0)
-            encoded = self.model(**vars(pairs), needed=None if reads_all else first_too)
-        elif config.mlm_weight:
-            encoded = self.model(**vars(pairs), needed=needed)
-        if config.mlm_weight or labels is None:
+            encoded = self.model(**vars(pairs), needed=None if reads_all and matching is pairs else first_too)
+        if predicts_words:
             logits, labelled = self.predict_words(encoded, needed, labels)
-            if labels is not None:
+            if config.mlm_weight and labels is not None:
                 results["mlm_loss"] = classification_loss(labelled, labels[labels != IGNORE])
-
-        clean = pairs
-        if labels is not None and input_ids is not None and not config.shared_pass:
-            clean = replace(pairs, input_ids=torch.where(labels == IGNORE, input_ids, labels))
-        if config.match_weight or config.alignment_weight:
-            matching = clean
-            if match_input_ids is not None:
-                matching = replace(
-                    pairs,
-                    input_ids=match_input_ids,
-                    attention_mask=match_attention_mask,
-                    token_type_ids=match_token_type_ids,
-                )
+        if matches:
             if matching is not pairs:
                 encoded = self.model(**vars(matching)) if reads_all else self.encode_first_token(matching)
             results |= self._match(encoded, matching, match_labels)
-
         if patch_targets is not None:
             if not config.shared_pass:
-                pairs = self._prepare_sampled(inputs | {"input_ids": clean.input_ids}, replaced_patches)
+                pairs = self._prepare_sampled(inputs | {"input_ids": unmasked.input_ids}, replaced_patches)
                 encoded = self.model(**vars(pairs))
             results |= self._predict_patches(encoded, pairs, patch_targets[pairs.image_index])
 
-        weighted = [
-            getattr(config, name.replace("_loss", "_weight")) * value
-            for name, value in results.items()
-            if name.endswith("_loss")
-        ]
+        losses = {name.removesuffix("_loss"): value for name, value in results.items() if name.endswith("_loss")}
+        weighted = [getattr(config, f"{name}_weight") * value for name, value in losses.items()]
         return PreTrainingOutput.of(encoded, logits, torch.stack(weighted).sum() if weighted else None, **results)
+
+    def _harden(
+        self, pairs: Pairs, match_labels: Tensor, rivalry: Tensor, labels: Tensor | None = None
+    ) -> tuple[Pairs, Tensor | None]:
+        """Give each pair whose text is false the text of a true pair, drawn by how well it seems to fit the image."""
+        config, rows = self.config, torch.arange(len(match_labels), device=match_labels.device)
+        false_text = match_labels == 1 - config.match_label
+        if config.num_match_classes == 2 and pairs.token_type_ids is not None:
+            false_text &= ~pairs.token_type_ids.any(1)  # with tags, it is they that are false
+        drawn, found = draw_rivals(rivalry.masked_fill(match_labels != config.match_label, -torch.inf), 1)
+        captions = torch.where(false_text & found[:, 0], drawn[:, 0], rows)
+        if labels is None:
+            return pairs.cross(captions, rows, config.max_position_embeddings)[0], None
+        pairs, labels = pairs.cross(captions, rows, config.max_position_embeddings, labels)
+        return pairs, labels if config.mlm_on_mismatches else labels.masked_fill(false_text[:, None], IGNORE)
 
     def _prepare_sampled(self, inputs: dict[str, Any], replaced_patches: Tensor | None) -> Pairs:
         pairs = self.prepare(**inputs, replaced_patches=replaced_patches)

@@ -89,6 +89,8 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     model, processor = _start(start, recipe.task, labels)
 
     train_rows = with_regions(train_rows, processor, data.cache_dir, args.device)
+    if train_rows.regions is not None:  # from here on, this is the source that the model knows
+        processor.region_fingerprint = train_rows.regions.fingerprint
     if eval_rows is not None:
         eval_rows = with_regions(eval_rows, processor, data.cache_dir, args.device)
     embedder = model.model.visual_embedder
