@@ -15,12 +15,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-images", type=positive, help="score only the rows of the first so many images")
     parser.add_argument("--batch-size", type=positive, default=64)
     parser.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto")
+    parser.add_argument("--submission", metavar="FILE", help="write the predictions in the task's official format")
+    parser.add_argument("--gqa", action="store_true", help="write GQA's submission format, not VQAv2's")
+    retrieval = parser.add_argument_group("retrieval (by default every caption is scored against every image)")
+    retrieval.add_argument("--shortlist", type=positive, help="re-rank only this many, chosen by embeddings")
+    retrieval.add_argument("--retriever", help="a CLIP-like model that makes the shortlist")
+    retrieval.add_argument("--rerank-weight", help="the fusion score's share, or 'tune' to find the best")
+    retrieval.add_argument("--folds", type=positive, default=1, help="5 gives COCO's 1K protocol")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from vlp_hf.training import evaluate
 
-    options = {"images": args.images} if args.images else {}
-    return evaluate(
-        args.model, args.data, args.task, args.split, args.max_images, args.batch_size, args.dtype, **options
+    names = (
+        "max_images",
+        "dtype",
+        "submission",
+        "gqa",
+        "batch_size",
+        "shortlist",
+        "retriever",
+        "rerank_weight",
+        "folds",
     )
+    options = {name: getattr(args, name) for name in names} | {"data_options": args.images and {"images": args.images}}
+    return evaluate(args.model, args.data, args.task, args.split, **options)
+
+
+def show(results: dict[str, Any]) -> str:
+    def line(name: str, value: Any) -> str:
+        interval = results.get(f"{name}_interval")
+        spread = " (95%: {:.4f} to {:.4f})".format(*interval) if interval else ""
+        return f"{name}: {value:.4f}{spread}" if isinstance(value, float) else f"{name}: {value}"
+
+    return "\n".join(line(name, value) for name, value in results.items() if not name.endswith("_interval"))

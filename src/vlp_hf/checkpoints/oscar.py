@@ -98,7 +98,7 @@ def model_settings(config: dict[str, Any], weights: Weights) -> dict[str, Any]:
     """Where the config and the tensors could disagree, the tensors decide."""
     task = config.get("finetuning_task")
     epsilon = config.get("layer_norm_eps", 1e-12)
-    settings = {"label_smoothing": 0.0, "drop_worst_ratio": 0.0} if task == "image_captioning" else {}
+    settings: dict[str, Any] = {"label_smoothing": 0.0, "drop_worst_ratio": 0.0} if task == "image_captioning" else {}
     settings |= {key: config[key] for key in _SHARED_SETTINGS if key in config} | {
         "region_feature_size": config["img_feature_dim"],
         "region_layer_norm": "model.visual_embedder.norm.weight" in weights,

@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
+from typing import Any
 
 from datasets import List
 
 from vlp_hf.metrics.base import TEXT, Metric, check_references
+from vlp_hf.metrics.bootstrap import summarize
 from vlp_hf.metrics.words import ORDERS, ngrams_of, words_of
 
 _LENGTH_SIGMA = 6
@@ -23,10 +25,11 @@ class CiderD(Metric):
     prediction = TEXT
     reference = List(TEXT)
 
-    def _compute(self, predictions: list[str], references: list[list[str]]) -> dict[str, float]:
+    def _compute(self, predictions: list[str], references: list[list[str]], intervals: bool = False) -> dict[str, Any]:
         check_references(references)
         captions, truths = list(map(words_of, predictions)), [list(map(words_of, texts)) for texts in references]
-        return {"cider_d": _SCALE * fmean(score for order in ORDERS for score in _scores(captions, truths, order))}
+        by_order = zip(*(_scores(captions, truths, order) for order in ORDERS), strict=True)
+        return summarize({"cider_d": [_SCALE * fmean(scores) for scores in by_order]}, intervals)
 
 
 def _scores(captions: list[list[str]], references: list[list[list[str]]], order: int) -> Iterator[float]:

@@ -8,6 +8,7 @@ from datasets import List, Value
 
 from vlp_hf.errors import InputError
 from vlp_hf.metrics.base import Metric, check_lengths
+from vlp_hf.metrics.bootstrap import summarize
 
 _CUTOFFS = (1, 5, 10)
 
@@ -29,7 +30,7 @@ class RetrievalRecall(Metric):
             return self._compute(predictions, references, **options)
         return super().compute(predictions=predictions, references=references, **options)
 
-    def _compute(self, predictions: Any, references: Any, folds: int = 1) -> dict[str, float]:
+    def _compute(self, predictions: Any, references: Any, folds: int = 1, intervals: bool = False) -> dict[str, Any]:
         check_lengths(predictions, references=references)
         scores, images = np.asarray(predictions), np.asarray(references)
         if scores.ndim != 2 or not scores.size or np.isnan(scores).any():
@@ -41,14 +42,20 @@ class RetrievalRecall(Metric):
             )
         if folds < 1 or num_images % folds or len(np.unique(images // (num_images // folds))) < folds:
             raise InputError(f"{num_images} images do not make {folds} equal folds with captions. Change `folds`.")
-        size, results = num_images // folds, []
+        size, results, queries = num_images // folds, [], []
         for fold in range(folds):
             captions = images // size == fold if folds > 1 else slice(None)
             results.append(_recalls(scores[captions, fold * size : (fold + 1) * size], images[captions] % size))
-        return {name: fmean(result[name] for result in results) for name in results[0]}
+            queries += images[captions].tolist()
+        hits = {name: np.concatenate([result[name] for result in results]) for name in results[0]}
+        groups = {name: queries for name in hits if name.startswith("text_to_image")}
+        return summarize(hits, intervals, groups) | {
+            name: fmean(each[name].mean() for each in results) for name in hits
+        }
 
 
-def _recalls(scores: np.ndarray, images: np.ndarray) -> dict[str, float]:
+def _recalls(scores: np.ndarray, images: np.ndarray) -> dict[str, np.ndarray]:
+    """Whether each query is answered within each cutoff."""
     right = scores[np.arange(len(scores)), images]  # (captions,)
     best = np.full(scores.shape[1], -np.inf)  # (images,), the score of each image's best caption
     np.maximum.at(best, images, right)
@@ -57,4 +64,4 @@ def _recalls(scores: np.ndarray, images: np.ndarray) -> dict[str, float]:
         "text_to_image": (scores >= right[:, None]).sum(axis=1) - 1,
         "image_to_text": ((scores >= best).sum(axis=0) - own_best)[own_best > 0],  # without a caption, no query
     }
-    return {f"{way}_r{k}": float((ahead < k).mean()) for way, ahead in wrong_ahead.items() for k in _CUTOFFS}
+    return {f"{way}_r{k}": ahead < k for way, ahead in wrong_ahead.items() for k in _CUTOFFS}

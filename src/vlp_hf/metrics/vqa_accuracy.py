@@ -3,14 +3,16 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from importlib.resources import files
 from statistics import fmean
+from typing import Any
 
 from datasets import List
 
 from vlp_hf.metrics.base import TEXT, Metric, check_lengths, check_references
+from vlp_hf.metrics.bootstrap import summarize
 
 _TABLES = json.loads(files(__package__).joinpath("vqa_normalization.json").read_bytes())
 _AGREEMENT = 3  # this many people make an answer right
@@ -33,7 +35,9 @@ class VqaAccuracy(Metric):
         references: list[list[str]],
         answer_types: Sequence[str] | None = None,
         answer_scores: Sequence[Sequence[float]] | None = None,
-    ) -> dict[str, float]:
+        intervals: bool = False,
+        groups: Sequence[Hashable] | None = None,
+    ) -> dict[str, Any]:
         check_lengths(predictions, answer_types=answer_types, answer_scores=answer_scores)
         if answer_scores is None or not any(references):  # graded lists lack the answers outside their vocabulary
             check_references(references)
@@ -45,7 +49,9 @@ class VqaAccuracy(Metric):
         for answer_type, score in zip(() if answer_types is None else answer_types, scores, strict=False):
             if answer_type:
                 by_type["accuracy_" + re.sub(r"\W+", "_", answer_type)].append(score)
-        return {"accuracy": fmean(scores)} | {name: fmean(by_type[name]) for name in sorted(by_type)}
+        return summarize({"accuracy": scores}, intervals, {"accuracy": groups}) | {
+            name: fmean(by_type[name]) for name in sorted(by_type)
+        }
 
 
 def _score(prediction: str, answers: list[str]) -> float:

@@ -69,8 +69,10 @@ class ContrastiveHead(nn.Module):
         config = self.config
         texts = self.embed_texts(model, caption_ids, caption_mask)
         images = self.embed_images(model, visual, tag_ids, tag_mask)[image_index]
-        everyone = [_gather(tensor) if self.training else tensor for tensor in (texts, images, image_keys)]
-        loss = contrastive_loss(texts, images, image_keys, *everyone, temperature=config.temperature)
+        all_texts, all_images, all_keys = (
+            _gather(each) if self.training else each for each in (texts, images, image_keys)
+        )
+        loss = contrastive_loss(texts, images, image_keys, all_texts, all_images, all_keys, config.temperature)
 
         # Hard negatives from the first step stall the matching head, so draws go from uniform to similar.
         hardness = (self.num_steps / config.hard_negative_steps).clamp(max=1) if config.hard_negative_steps else 0

@@ -18,7 +18,7 @@ from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 @dataclass
 class FusionOutput(ModelOutput):
     last_hidden_state: Tensor  # (batch, text + visual, hidden), zero at padding
-    pooler_output: Tensor | None = None  # (batch, hidden)
+    pooler_output: Tensor = None  # type: ignore[assignment]  # (batch, hidden); ModelOutput wants a default
     hidden_states: tuple[Tensor, ...] | None = None
     attentions: tuple[Tensor, ...] | None = None  # (batch, heads, text + visual, text + visual) per layer
 

@@ -163,7 +163,7 @@ class PixelBertPreTrainedModel(FusionPreTrainedModel):
     visual_embedder_class = GridEmbedder
     _no_split_modules = [*FusionPreTrainedModel._no_split_modules, "GridEmbedder"]
 
-    def _init_weights(self, module: nn.Module) -> None:
+    def _init_weights(self, module: Any) -> None:
         if not getattr(module, "initialised_by_timm", False):
             super()._init_weights(module)
         elif hasattr(module, "init_non_persistent_buffers"):  # no checkpoint holds them

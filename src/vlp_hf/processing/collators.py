@@ -256,8 +256,8 @@ class RetrievalCollator(FalsePairCollator):
             text_of(candidate) for row, donors in zip(rows, rivals, strict=True) for candidate in (row, *donors)
         )
         per_text = index.repeat_interleave(self.config.num_negatives + 1)
-        text = self.processor.encode_pairs(texts, distinct, per_text, max_length=self.max_length)
-        batch = {name: tensor.unflatten(0, (len(rows), -1)) for name, tensor in text.items()}
+        encoded = self.processor.encode_pairs(texts, distinct, per_text, max_length=self.max_length)
+        batch = {name: tensor.unflatten(0, (len(rows), -1)) for name, tensor in encoded.items()}
         return batch | self.processor.encode_images(distinct, index) | {"labels": torch.zeros_like(index)}
 
     def _rivals(self, key: Hashable, truths: set[str]) -> list[Row]:

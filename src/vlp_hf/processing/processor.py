@@ -28,6 +28,8 @@ class FusionProcessor(ProcessorMixin):
 
     image_processor_type: ClassVar[type]
     default_max_length: ClassVar[int] = 40
+    image_processor: Any
+    tokenizer: Any
     use_tags = False
 
     def __init__(self, image_processor: Any, tokenizer: PreTrainedTokenizerBase, max_length: int | None = None) -> None:

@@ -2,7 +2,7 @@
 
 from vlp_hf.training.recipe import Optimization, Recipe, load_recipe, shipped_recipes
 from vlp_hf.training.run import train
-from vlp_hf.training.tasks.fusion import evaluate
+from vlp_hf.training.saved_models import evaluate
 from vlp_hf.training.trainer import Trainer
 
 __all__ = ["Optimization", "Recipe", "Trainer", "evaluate", "load_recipe", "shipped_recipes", "train"]

@@ -129,7 +129,7 @@ class _Loader(yaml.SafeLoader):
     """Reads `1e-4` as a number and `no` as a word, as YAML 1.2 does."""
 
     yaml_implicit_resolvers = {
-        first: [(tag, pattern) for tag, pattern in resolvers if not (tag.endswith(":bool") and first in "yYnNoO")]
+        first: [(tag, pattern) for tag, pattern in resolvers if not (tag.endswith(":bool") and first in list("yYnNoO"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 

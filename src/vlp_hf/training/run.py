@@ -51,11 +51,12 @@ def train(recipe: Recipe) -> dict[str, Any]:
         "steps": outcome.global_step,
         "train_seconds": outcome.metrics["train_runtime"],
     }
-    last_log = next((entry for entry in reversed(trainer.state.log_history) if "loss" in entry), {})
+    last_log: dict[str, float] = next((entry for entry in reversed(trainer.state.log_history) if "loss" in entry), {})
     results |= {name: value for name, value in last_log.items() if "loss" in name}
     if job.eval_dataset is not None:
         results |= trainer.evaluate()
     if args.should_save:
+        job.model.config.save_pretrained(folder)  # evaluation may have tuned it
         (folder / RESULTS_FILE).write_text(json.dumps(results, indent=2))
     return results
 

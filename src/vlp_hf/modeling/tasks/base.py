@@ -51,8 +51,10 @@ class Pairs:
 
     def take(self, texts: tuple[Tensor, ...], image_index: Tensor) -> "Pairs":
         """Pair the texts at the given indices with the images at `image_index`."""
-        taken = {name: value[texts] for name in _TEXT_INPUTS if (value := getattr(self, name)) is not None}
-        return Pairs(**vars(self) | taken | {"image_index": image_index})
+        taken: dict[str, Any] = {
+            name: value[texts] for name in _TEXT_INPUTS if (value := getattr(self, name)) is not None
+        }
+        return replace(self, **taken, image_index=image_index)
 
     def cross(self, captions: Tensor, images: Tensor, max_length: int, *others: Tensor) -> tuple[Any, ...]:
         """Pair the first segment of the rows at `captions` with the image and tags of the rows at `images`.
@@ -71,7 +73,11 @@ class Pairs:
             tokens = torch.cat([values[captions], values[images]], 1)[kept]
             return values.new_full(mask.shape, padding).masked_scatter(mask, tokens)
 
-        text = {"input_ids": joined(self.input_ids), "token_type_ids": joined(segments), "attention_mask": mask}
+        text: dict[str, Any] = {
+            "input_ids": joined(self.input_ids),
+            "token_type_ids": joined(segments),
+            "attention_mask": mask,
+        }
         return replace(self, **text, image_index=self.image_index[images]), *(joined(each, IGNORE) for each in others)
 
 
@@ -132,7 +138,7 @@ class TaskModel(FusionPreTrainedModel):
             **kwargs,
         )
         output = self.solve(pairs, labels, **for_head)
-        if labels is not None and num_items_in_batch is not None:
+        if output.loss is not None and labels is not None and num_items_in_batch is not None:
             output.loss = output.loss * (labels != IGNORE).sum() / torch.as_tensor(num_items_in_batch).clamp(min=1)
         return output
 
@@ -142,7 +148,8 @@ class TaskModel(FusionPreTrainedModel):
         visual = self.model.embed_images(known["visual_tokens"], **inputs)
         num_texts = _text_shape(known["input_ids"], known["inputs_embeds"])[0]
         image_index = resolve_image_index(visual, known["image_index"], num_texts)
-        return Pairs(**known | {"visual_tokens": visual, "image_index": image_index})
+        known.update(visual_tokens=visual, image_index=image_index)
+        return Pairs(**known)
 
     def encode_first_token(self, pairs: Pairs, **options: Any) -> FusionOutput:
         """Encode for a head that reads only the pooled output."""

@@ -21,8 +21,8 @@ class WordPredictor(TaskModel):
     def add_head(self, config: FusionConfig) -> None:
         self.mlm_head = token_head(config, config.vocab_size)
 
-    def get_output_embeddings(self) -> nn.Linear:
-        return self.mlm_head.output
+    def get_output_embeddings(self) -> nn.Module:
+        return self.mlm_head[-1]
 
     def set_output_embeddings(self, decoder: nn.Linear) -> None:
         self.mlm_head.output = decoder

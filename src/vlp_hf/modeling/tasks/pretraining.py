@@ -1,16 +1,18 @@
 """The pretraining objectives."""
 
+from collections import OrderedDict
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.utils import can_return_tuple
 
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.contrastive import draw_rivals
 from vlp_hf.modeling.fusion import FusionOutput
-from vlp_hf.modeling.heads import classifier, token_head
+from vlp_hf.modeling.heads import token_head
+from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.losses import IGNORE, classification_loss, word_patch_alignment_loss
 from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
 from vlp_hf.modeling.tasks.masked_lm import WordPredictor
@@ -44,8 +46,7 @@ class ForPreTraining(WordPredictor, Matcher):
 
     def add_head(self, config: FusionConfig) -> None:
         super().add_head(config)
-        self.match_head = classifier(config, config.num_match_classes)
-        self.match_head.dropout.p = 0.0
+        self.match_head = nn.Sequential(OrderedDict(output=Linear(config.hidden_size, config.num_match_classes)))
         self.add_contrastive_head(config)
         if config.patch_weight:
             self.patch_head = token_head(config, _COLOUR_LEVELS[0] * _COLOUR_LEVELS[1])
@@ -115,7 +116,8 @@ class ForPreTraining(WordPredictor, Matcher):
         reads_all = patch_targets is not None or bool(config.alignment_weight and match_labels is not None)
         matches = bool(config.match_weight or config.alignment_weight)
         predicts_words = bool(config.mlm_weight) or labels is None
-        encoded = logits = None
+        encoded: Any = None
+        logits = None
         if predicts_words or (matching is pairs and (matches or reads_all)):
             first_too = needed | (torch.arange(needed.shape[1], device=needed.device) == 0)
             encoded = self.model(**vars(pairs), needed=None if reads_all and matching is pairs else first_too)

@@ -14,13 +14,14 @@ from transformers import TrainingArguments
 from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.checkpoints.answers import read_answers
-from vlp_hf.data import build_answer_vocabulary, load_dataset, scenes
-from vlp_hf.errors import InputError
+from vlp_hf.data import build_answer_vocabulary, load_dataset, mix, scenes
 from vlp_hf.processing import collators
 from vlp_hf.processing.randaugment import RandAugment
 from vlp_hf.processing.tokenizers import word_tokenizer
 from vlp_hf.training import evaluation
+from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.job import Job
+from vlp_hf.training.predictions import Predictions, Scores
 from vlp_hf.training.recipe import Recipe, Section, require_known
 from vlp_hf.training.rows import Rows, with_regions
 from vlp_hf.training.sampling import ImageGroupSampler
@@ -30,16 +31,16 @@ from vlp_hf.training.sampling import ImageGroupSampler
 class Task:
     data_task: str
     collator: type[collators.Collator]
-    score: Callable[[Any, Any, Rows, int], evaluation.Scores]
+    predict: Callable[[Any, Any, Rows, Evaluation], Predictions]
 
 
 TASKS = {
-    "pretraining": Task("captions", collators.PreTrainingCollator, evaluation.score_pretraining),
-    "masked_lm": Task("captions", collators.MaskedLMCollator, evaluation.score_masked_lm),
-    "vqa": Task("vqa", collators.QuestionAnsweringCollator, evaluation.score_vqa),
-    "reasoning": Task("reasoning", collators.VisualReasoningCollator, evaluation.score_reasoning),
-    "retrieval": Task("captions", collators.RetrievalCollator, evaluation.score_retrieval),
-    "captioning": Task("captions", collators.CaptioningCollator, evaluation.score_captioning),
+    "pretraining": Task("captions", collators.PreTrainingCollator, evaluation.pretraining_losses),
+    "masked_lm": Task("captions", collators.MaskedLMCollator, evaluation.masked_lm_losses),
+    "vqa": Task("vqa", collators.QuestionAnsweringCollator, evaluation.predict_answers),
+    "reasoning": Task("reasoning", collators.VisualReasoningCollator, evaluation.predict_verdicts),
+    "retrieval": Task("captions", collators.RetrievalCollator, evaluation.predict_rankings),
+    "captioning": Task("captions", collators.CaptioningCollator, evaluation.predict_captions),
 }
 
 
@@ -58,11 +59,19 @@ class ModelSection(Section):
         return self
 
 
+class Corpus(Section):
+    source: str
+    split: str = "train"
+    options: dict[str, Any] = {}
+
+
 class DataSection(Section):
     source: str
     train_split: str = "train"
     eval_split: str | None = None
     options: dict[str, Any] = {}  # for `load_dataset`
+    mix: list[Corpus] = []  # further training corpora
+    weights: list[float] | None = None  # the share of `source` and of each of `mix`; by default their sizes
     eval_images: pydantic.PositiveInt | None = None  # evaluate on this many images' rows only
     texts_per_image: pydantic.PositiveInt = 1  # rows of one image that stay together in a batch
     answers: str | None = None  # a file with the answer list; by default it is built from the training rows
@@ -70,21 +79,19 @@ class DataSection(Section):
     cache_dir: str | None = None  # for regions and a frozen CNN's features
 
 
-class EvaluationSection(Section):
-    batch_size: pydantic.PositiveInt = 64
-
-
 def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     task = TASKS[recipe.task]
     start, data = ModelSection.parse(recipe.model, "model"), DataSection.parse(recipe.data, "data")
-    batch_size = EvaluationSection.parse(recipe.evaluation, "evaluation").batch_size
+    options = Evaluation.parse(recipe.evaluation, "evaluation")
+    options.check_split(data.eval_split)
     collator_options = _collator_options(task, recipe.collator)
 
-    def rows_of(split: str) -> Rows:
-        return Rows(load_dataset(data.source, task.data_task, split, **data.options))
-
-    train_rows = rows_of(data.train_split)
-    eval_rows = None if data.eval_split is None else rows_of(data.eval_split).of_first_images(data.eval_images)
+    corpora = [load_dataset(data.source, task.data_task, data.train_split, **data.options)]
+    corpora += [load_dataset(other.source, task.data_task, other.split, **other.options) for other in data.mix]
+    train_rows, eval_rows = Rows(mix(corpora, weights=data.weights) if data.mix else corpora[0]), None
+    if data.eval_split is not None:
+        eval_rows = Rows(load_dataset(data.source, task.data_task, data.eval_split, **data.options))
+        eval_rows = eval_rows.of_first_images(data.eval_images)
     labels = {"id2label": dict(enumerate(_answers(data, train_rows)))} if recipe.task == "vqa" else {}
     model, processor = _start(start, recipe.task, labels)
 
@@ -102,37 +109,11 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
         train_rows.image_ids(), args.train_batch_size, data.texts_per_image, train_rows.aspect_ratio, args.seed
     )
 
-    def score(model: Any, rows: Rows) -> evaluation.Scores:
-        return task.score(model, processor, rows, batch_size)
+    def score(model: Any, rows: Rows) -> Scores:
+        return task.predict(model, processor, rows, options).scores()
 
     collator = task.collator(processor, model.config, **collator_options)
     return Job(model, processor, collator, train_rows, eval_rows, score, sampler)
-
-
-def evaluate(
-    name_or_path: str,
-    source: str,
-    task: str | None = None,
-    split: str | None = None,
-    max_images: int | None = None,
-    batch_size: int = 64,
-    dtype: str = "auto",
-    **data_options: Any,
-) -> evaluation.Scores:
-    """Score a saved model on a data set: by default on its own task, and on the validation split or only table."""
-    model, processor = zoo.load(name_or_path, task, dtype=dtype)
-    if model.task not in TASKS:
-        raise InputError(f"{name_or_path} has no head to evaluate. Fine-tune it first.")
-    zoo.require_trained(model)
-    model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-    chosen = TASKS[model.task]
-    dataset = load_dataset(source, chosen.data_task, split, **data_options)
-    if isinstance(dataset, dict):
-        if "validation" not in dataset:
-            raise InputError(f"{source} has the splits {', '.join(dataset)}. Choose one with --split.")
-        dataset = dataset["validation"]
-    rows = with_regions(Rows(dataset).of_first_images(max_images), processor, None, model.device)
-    return {"examples": len(rows), **chosen.score(model, processor, rows, batch_size)}
 
 
 def _start(start: ModelSection, task: str, labels: dict[str, Any]) -> tuple[Any, Any]:

@@ -1,0 +1,106 @@
+"""Unit vectors for texts and images, from which a search takes its shortlist."""
+
+import json
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModel, AutoProcessor
+
+from vlp_hf.errors import InputError
+from vlp_hf.modeling.feature_cache import digest
+from vlp_hf.pipelines.scoring import progress
+from vlp_hf.processing.images import read_image
+
+
+class Embedder:
+    """Embeds with a fusion model's own contrastive head."""
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.model, self.processor = model, processor
+
+    @property
+    def temperature(self) -> float:
+        """What similarities are divided by, to be on the scale of logits."""
+        return self.model.config.temperature
+
+    def embed_texts(self, texts: Sequence[str], batch_size: int = 128) -> Tensor:
+        return _in_batches(self._texts, texts, batch_size)
+
+    def embed_images(self, images: Sequence[Any], batch_size: int = 16) -> Tensor:
+        return _in_batches(self._images, images, batch_size)
+
+    def fingerprint(self) -> str:
+        """Changes with anything that changes an image's vector."""
+        config = self.model.config.to_dict()
+        for irrelevant in ("_name_or_path", "transformers_version", "architectures", "dtype", "rerank_weight"):
+            config.pop(irrelevant, None)
+        source = getattr(self.processor, "region_source", None)
+        settings = json.dumps(
+            [config, self.processor.to_dict(), source and source.fingerprint], sort_keys=True, default=str
+        )
+        return digest(settings, self.model.state_dict().values())
+
+    def _texts(self, texts: list[str]) -> Tensor:
+        encoded = self.processor.encode_text(texts, max_length=self._max_length)
+        return self.model.get_text_features(
+            *(encoded[name].to(self.model.device) for name in ("input_ids", "attention_mask"))
+        )
+
+    def _images(self, sources: list[Any]) -> Tensor:
+        images, device = self.processor.read(sources), self.model.device
+        visual_tokens = self.model.model.embed_images(**self.processor.image_processor(images).to(device))
+        tags = self.processor.encode_tags(images, self._max_length)
+        return self.model.get_image_features(visual_tokens, **{name: value.to(device) for name, value in tags.items()})
+
+    @property
+    def _max_length(self) -> int:
+        return min(self.processor.max_length, self.model.config.max_position_embeddings)
+
+
+class ClipEmbedder(Embedder):
+    """Embeds with any transformers model that has `get_text_features` and `get_image_features`."""
+
+    @property
+    def temperature(self) -> float:
+        scale = getattr(self.model, "logit_scale", None)
+        return 0.07 if scale is None else float(scale.detach().neg().exp())
+
+    def _texts(self, texts: list[str]) -> Tensor:
+        limit = self.model.config.get_text_config().max_position_embeddings
+        # SigLIP reads the last position, so it must see the padding that it was trained with.
+        options = {"padding": "max_length", "truncation": True, "max_length": limit, "split_special_tokens": True}
+        inputs = self.processor.tokenizer(texts, **options, return_tensors="pt").to(self.model.device)
+        return _unit(self.model.get_text_features(**inputs))
+
+    def _images(self, sources: list[Any]) -> Tensor:
+        inputs = self.processor.image_processor([read_image(source) for source in sources], return_tensors="pt")
+        return _unit(self.model.get_image_features(**inputs.to(self.model.device, self.model.dtype)))
+
+
+def embedder_for(model: Any, processor: Any, retriever: str | PathLike[str] | None = None) -> Embedder:
+    """The CLIP-like model `retriever` if one is named, or else the fusion model's own embeddings."""
+    if retriever is None:
+        if model.contrastive_head is None:
+            raise InputError(
+                "This model was trained without the contrastive objective. "
+                "Name a CLIP-like retriever for the shortlist, such as openai/clip-vit-base-patch32."
+            )
+        return Embedder(model, processor)
+    clip = AutoModel.from_pretrained(retriever)
+    if not (hasattr(clip, "get_text_features") and hasattr(clip, "get_image_features")):
+        raise InputError(f"{retriever} does not embed both texts and images. Name a model such as CLIP or SigLIP.")
+    return ClipEmbedder(clip.to(model.device), AutoProcessor.from_pretrained(retriever))
+
+
+def _unit(output: Any) -> Tensor:
+    return torch.nn.functional.normalize(output.pooler_output.float(), dim=-1)
+
+
+@torch.no_grad()
+def _in_batches(embed: Callable[[list[Any]], Tensor], items: Sequence[Any], batch_size: int) -> Tensor:
+    batches = (range(start, min(start + batch_size, len(items))) for start in range(0, len(items), batch_size))
+    bar = progress(batches, "Embedding", -(-len(items) // batch_size))
+    return torch.cat([embed([items[place] for place in places]).cpu() for places in bar])
