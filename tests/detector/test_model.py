@@ -21,7 +21,9 @@ def test_saving_and_loading_keeps_detections_and_frozen_stages(detector, detecto
     assert [next(stage.parameters()).requires_grad for stage in stages] == [False, False, True, True]
 
 
-@pytest.mark.parametrize("setting", [{"format_version": 2}, {"nms_filter": 3}, {"max_detections": 0}])
+@pytest.mark.parametrize(
+    "setting", [{"format_version": 2}, {"nms_filter": 3}, {"max_detections": 0}, {"legacy_nms": "no"}]
+)
 def test_impossible_settings_are_refused(setting, detector_folder):
     with pytest.raises(InputError, match=next(iter(setting))):
         VinVLForObjectDetection.from_pretrained(detector_folder, **setting)
@@ -80,6 +82,16 @@ def test_a_new_detector_is_the_timm_resnet_through_res5(architecture, arguments,
     pixels = VinVLDetectorImageProcessor(shortest_edge=64)(levels.byte())["pixel_values"]
     expected = resnet.forward_features((levels[None] / 255 - mean) / std)
     assert_close(model.model.grid_features(pixels), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet50"])
+@torch.no_grad()
+def test_a_deepened_backbone_starts_with_the_same_features(architecture, timm_folder):
+    (folder, _), pixels = timm_folder(architecture), torch.randn(1, 3, 64, 64) * 58
+    models = (VinVLForObjectDetection.from_backbone(folder, ["cat"], depths=d) for d in ([1, 2, 1, 2], [2, 2, 4, 3]))
+    assert_close(*(model.model.grid_features(pixels) for model in models))
+    with pytest.raises(InputError, match="no place"):
+        VinVLForObjectDetection.from_backbone(folder, ["cat"], depths=[1, 1, 1, 1])
 
 
 def test_a_pyramid_starts_from_all_four_stages(timm_folder, images):

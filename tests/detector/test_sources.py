@@ -96,6 +96,12 @@ def test_grid_cells_tile_the_image_in_raster_order(names):
     assert regions["labels"] == []
 
 
+def test_a_saved_backbone_does_not_detect_with_random_heads(names, tmp_path):
+    RegionSource.from_pretrained(**names["grid"]).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="no detection heads"):
+        transformers.AutoModelForObjectDetection.from_pretrained(tmp_path)
+
+
 def test_the_six_box_values():
     regions = {"features": np.ones((1, 2), np.float32), "boxes": [[20, 10, 120, 40]], "image_size": (100, 200)}
     np.testing.assert_allclose(region_vectors(regions), [[1, 1, 0.1, 0.1, 0.6, 0.4, 0.5, 0.3]])

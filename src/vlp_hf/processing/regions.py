@@ -20,7 +20,7 @@ from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING as DETECTORS
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForObjectDetection
 from transformers.utils import cached_file
 
-from vlp_hf.checkpoints.detector import vocabulary_settings
+from vlp_hf.checkpoints.detector import require_kind, vocabulary_settings
 from vlp_hf.checkpoints.timm_resnet import read_timm_resnet
 from vlp_hf.errors import InputError
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor, scale_boxes
@@ -210,6 +210,8 @@ class HubDetectorSource(RegionSource):
         **limits: Any,
     ) -> None:
         _refuse_unknown(limits, [*self._LIMITS, "backbone", *_EDGES])
+        for name, value in limits.items():
+            require_kind(name, value, like=self._LIMITS.get(name))
         model = _imagenet_backbone(backbone) if isinstance(backbone, str | PathLike) else backbone
         super().__init__(model.to(detector.device), image_processor or VinVLDetectorImageProcessor())
         self.detector, self.detector_processor, self.limits = detector.eval(), detector_processor, self._LIMITS | limits

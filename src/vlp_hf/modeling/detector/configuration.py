@@ -5,6 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from vlp_hf.checkpoints.detector import require_kind
 from vlp_hf.errors import InputError
 
 FORMAT_VERSION = 1
@@ -81,6 +82,8 @@ class VinVLDetectorConfig(PreTrainedConfig):
 
     def check(self) -> None:
         """Refuse settings that cannot work."""
+        for name in VinVLDetectorConfig.__annotations__:
+            require_kind(name, getattr(self, name), like=getattr(VinVLDetectorConfig, name))
         rules = {
             "format_version": (self.format_version <= FORMAT_VERSION, f"at most {FORMAT_VERSION}; upgrade vlp_hf"),
             "block": (self.block in ("basic", "bottleneck"), "basic or bottleneck"),

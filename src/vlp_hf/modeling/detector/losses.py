@@ -34,11 +34,12 @@ class RegionTargets(NamedTuple):
 
 def _match(matcher: Matcher, truth: Tensor, boxes: Tensor) -> Tensor:
     """For each box its object's index, or -1 for background, or -2 to ignore it."""
-    if not len(truth):
-        return boxes.new_full((len(boxes),), Matcher.BELOW_LOW_THRESHOLD, dtype=torch.long)
     overlaps = box_ops.overlaps(truth, boxes)
-    # An object that touches nothing would tie with every box for its best match.
-    return matcher(overlaps).masked_fill(overlaps.amax(0) == 0, Matcher.BELOW_LOW_THRESHOLD)
+    touched = overlaps.any(1).nonzero()[:, 0]  # an object that touches nothing would tie with every box for its best
+    if not len(touched):
+        return touched.new_full((len(boxes),), Matcher.BELOW_LOW_THRESHOLD)
+    matches = matcher(overlaps[touched])
+    return torch.where(matches < 0, matches, touched[matches.clamp(min=0)])
 
 
 def _sample(matches: Tensor, count: int, positive_fraction: float) -> tuple[Tensor, Tensor]:

@@ -110,6 +110,10 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
     """
 
     def __init__(self, config: VinVLDetectorConfig) -> None:
+        if config.architectures == [VinVLDetectorModel.__name__]:
+            raise InputError(
+                f"{config.name_or_path} has no detection heads. Load it with RegionSource.from_pretrained."
+            )
         super().__init__(config)
         self.model = VinVLDetectorModel(config)
         self.rpn = ProposalNetwork(config)
@@ -120,10 +124,18 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
 
     @classmethod
     def from_backbone(cls, name: str, labels: Sequence[str], attributes: Sequence[str] = (), **settings: Any) -> Self:
-        """A new detector for these names whose ResNet, res5 included, is a pretrained timm model."""
+        """A new detector for these names whose ResNet, res5 included, is a pretrained timm model.
+
+        `settings` are fields of the config. With greater `depths`, the added blocks start as the identity.
+        """
         architecture, weights = read_timm_resnet(name, use_fpn=settings.get("use_fpn", False))
         model = cls(VinVLDetectorConfig(**{**architecture, **vocabulary_settings(labels, attributes), **settings}))
-        model.model.load_state_dict({**model.model.state_dict(), **weights})
+        state = model.model.state_dict()
+        if misfits := [key for key in weights if key not in state or state[key].shape != weights[key].shape]:
+            raise InputError(f"The settings leave no place for {misfits[0]} of {name}. Let it set the architecture.")
+        last_convolution = "conv2.weight" if model.config.block == "basic" else "conv3.weight"
+        added = {key: torch.zeros_like(state[key]) for key in state.keys() - weights if key.endswith(last_convolution)}
+        model.model.load_state_dict(state | weights | added)
         return model
 
     def with_vocabulary(self, labels: Sequence[str], attributes: Sequence[str] = ()) -> Self:
@@ -185,7 +197,9 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
     def _detect(self, pixels: Tensor, given_boxes: Tensor | None) -> dict[str, Tensor]:
         config, size = self.config, pixels.shape[-2:]
         maps = self.model.backbone(pixels)
-        proposals = propose(config, self.rpn(maps), 0, size) if given_boxes is None else given_boxes.float()
+        proposals = (
+            propose(config, self.rpn(maps), 0, size) if given_boxes is None else given_boxes.to(pixels.device).float()
+        )
         features = self.model.pool(maps, [proposals])
         logits = self.classifier(features).float()
         scores = logits.softmax(1)
