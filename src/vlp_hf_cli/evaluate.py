@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "rerank_weight",
         "folds",
     )
-    options = {name: getattr(args, name) for name in names} | {"data_options": args.images and {"images": args.images}}
+    options: dict[str, Any] = {name: getattr(args, name) for name in names}
+    options["data_options"] = args.images and {"images": args.images}
     return evaluate(args.model, args.data, args.task, args.split, **options)
 
 

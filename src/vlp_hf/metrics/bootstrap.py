@@ -9,7 +9,7 @@ _RESAMPLES = 1000
 
 
 def bootstrap_interval(values: Any, groups: Sequence[Hashable] | None = None) -> tuple[float, float]:
-    """The 95% interval of the mean of `values`. Those of one group, such as an image's questions, are drawn together."""
+    """The 95% interval of the mean of `values`. A group, such as an image's questions, is drawn whole."""
     members = np.arange(len(values))
     if groups is not None:
         numbers: dict[Hashable, int] = {}

@@ -12,10 +12,12 @@ from vlp_hf.errors import InputError
 from vlp_hf.pipelines.base import FusionPipeline
 from vlp_hf.pipelines.captioning import ImageCaptioningPipeline
 from vlp_hf.pipelines.question_answering import VisualQuestionAnsweringPipeline
+from vlp_hf.pipelines.retrieval import ImageTextRetrievalPipeline
 
 PIPELINES: dict[str, type[FusionPipeline]] = {
     "visual-question-answering": VisualQuestionAnsweringPipeline,
     "image-captioning": ImageCaptioningPipeline,
+    "image-text-retrieval": ImageTextRetrievalPipeline,
 }
 
 

@@ -96,7 +96,8 @@ def image_files(path: Path) -> list[Path]:
     """The file itself, or the images in and below a folder, in name order."""
     if not path.is_dir():
         return [path]
-    extensions = {extension for extension, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-    if files := sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() in extensions):
+    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    found = (file for file in path.rglob("[!.]*") if file.suffix.lower() in suffixes and not file.is_dir())
+    if files := sorted(found):
         return files
     raise InputError(f"{path} holds no images.")

@@ -128,7 +128,7 @@ class TwoStageRankings(Predictions):
         return max((tenths / 10 for tenths in range(11)), key=lambda weight: sum(self._scores_with(weight).values()))
 
     def _scores_with(self, weight: float, intervals: bool = False) -> Scores:
-        scores = {}
+        scores: Scores = {}
         for way, dim in {"text_to_image": 1, "image_to_text": 0}.items():
             shortlisted = shortlist(self.similarities, self.shortlist_size, dim)
             recalls = _recalls(

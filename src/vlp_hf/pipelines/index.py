@@ -1,0 +1,120 @@
+"""A folder's photos as vectors, saved and kept up to date."""
+
+import json
+import os
+import warnings
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import torch
+import xxhash
+from huggingface_hub import cached_assets_path
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from vlp_hf.errors import InputError
+from vlp_hf.pipelines.embedders import Embedder
+from vlp_hf.pipelines.scoring import progress
+from vlp_hf.processing.images import image_files, read_image
+
+FORMAT_VERSION = 1
+_FORMAT = "vlp_hf.image_index"
+_BATCH_SIZE = 16
+_MIN_UNSAVED = 512  # an interrupted first pass loses at most this many images, or a tenth of those done
+
+Entry = tuple[str, tuple[int, ...]]  # a file's path within the folder, and what tells that it has changed
+
+
+@dataclass
+class ImageIndex:
+    """One unit vector for each readable photo in and below `folder`."""
+
+    folder: Path
+    names: list[str]
+    vectors: Tensor  # (photos, embedding)
+
+    @classmethod
+    def of_folder(
+        cls, folder: str | PathLike[str], embedder: Embedder, file: str | PathLike[str] | None = None
+    ) -> Self:
+        """Open the index saved in `file`, by default in the cache, and embed only the photos that are new or changed."""
+        folder, fingerprint = Path(folder), embedder.fingerprint()
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder.")
+        default_name = xxhash.xxh3_128_hexdigest(os.fsencode(folder.resolve()) + fingerprint.encode())
+        file = Path(file or cached_assets_path("vlp_hf", "indexes") / f"{default_name}.safetensors")
+        entries = [_entry(path, folder) for path in image_files(folder)]
+        saved = _read(file, fingerprint)
+        vectors = {entry: saved[entry] for entry in entries if entry in saved}
+        missing, num_saved, changed = (
+            [entry for entry in entries if entry not in saved],
+            len(vectors),
+            len(vectors) < len(saved),
+        )
+
+        for start in progress(range(0, len(missing), _BATCH_SIZE), "Indexing"):
+            vectors |= _embed(missing[start : start + _BATCH_SIZE], folder, embedder)
+            if len(vectors) - num_saved >= max(_MIN_UNSAVED, num_saved // 10):
+                _write(file, fingerprint, vectors)
+                num_saved = len(vectors)
+        if not vectors:
+            raise InputError(f"{folder} holds no image that can be read.")
+        if changed or len(vectors) > num_saved:
+            _write(file, fingerprint, vectors)
+        return cls(folder, [name for name, _ in vectors], torch.stack(list(vectors.values())))
+
+    def nearest(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """For each of `queries` `(queries, embedding)`, the cosines and places of the `count` nearest photos."""
+        cosines, places = (self.vectors @ queries.T).T.topk(min(count, len(self.names)))
+        return cosines, places
+
+
+def _entry(path: Path, folder: Path) -> Entry:
+    status = path.stat() if path.exists() else path.lstat()  # a broken link is reported when it is read
+    return path.relative_to(folder).as_posix(), (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _embed(entries: list[Entry], folder: Path, embedder: Embedder) -> dict[Entry, Tensor]:
+    pictures = {}
+    for entry in entries:
+        try:
+            pictures[entry] = read_image(folder / entry[0])
+        except InputError as error:
+            warnings.warn(f"{error} It is left out of the search.", stacklevel=1)
+    return dict(zip(pictures, embedder.embed_images(list(pictures.values())), strict=True)) if pictures else {}
+
+
+def _read(file: Path, fingerprint: str) -> dict[Entry, Tensor]:
+    """The saved vectors, or none if another model made them."""
+    if not file.exists():
+        return {}
+    try:
+        with safe_open(file, "pt") as saved:
+            about = saved.metadata() or {}
+            if about.get("format") != _FORMAT:
+                raise SafetensorError("it is another kind of safetensors file")
+            if int(about["format_version"]) > FORMAT_VERSION:
+                raise InputError(f"{file} has format version {about['format_version']}. Upgrade vlp_hf to read it.")
+            if about["fingerprint"] != fingerprint:
+                return {}
+            names = json.loads(saved.get_tensor("names").numpy().tobytes())
+            entries = zip(names, map(tuple, saved.get_tensor("stamps").tolist()), strict=True)
+            return dict(zip(entries, saved.get_tensor("vectors"), strict=True))
+    except SafetensorError as error:
+        raise InputError(f"{file} is not an image index ({error}). Delete it, or name another file.") from error
+
+
+def _write(file: Path, fingerprint: str, vectors: dict[Entry, Tensor]) -> None:
+    names, stamps = zip(*vectors, strict=True)
+    tensors = {
+        "vectors": torch.stack(list(vectors.values())),
+        "stamps": torch.tensor(stamps),
+        "names": torch.frombuffer(bytearray(json.dumps(names).encode()), dtype=torch.uint8),
+    }
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{file.name}.{os.getpid()}")
+    save_file(tensors, partial, {"format": _FORMAT, "format_version": str(FORMAT_VERSION), "fingerprint": fingerprint})
+    partial.replace(file)
