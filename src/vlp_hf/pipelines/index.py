@@ -40,7 +40,7 @@ class ImageIndex:
     def of_folder(
         cls, folder: str | PathLike[str], embedder: Embedder, file: str | PathLike[str] | None = None
     ) -> Self:
-        """Open the index saved in `file`, by default in the cache, and embed only the photos that are new or changed."""
+        """Open the index saved in `file`, by default in the cache, and embed only new and changed photos."""
         folder, fingerprint = Path(folder), embedder.fingerprint()
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder.")

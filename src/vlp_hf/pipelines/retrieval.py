@@ -40,7 +40,7 @@ class ImageTextRetrievalPipeline(FusionPipeline):
             raise InputError(f"This pipeline takes top_k, shortlist, index and rerank_weight, not {min(unknown)}.")
         return {}, options, {}
 
-    def __call__(self, text: str | Sequence[str], images: Any, batch_size: int | None = None, **options: Any) -> Any:
+    def __call__(self, text: str | Sequence[str], images: Any, batch_size: int | None = None, **options: Any) -> Any:  # type: ignore[override]
         options = self._forward_params | self._sanitize_parameters(**options)[1]
         texts = [text] if isinstance(text, str) else list(text)
         results = self._forward((texts, images), batch_size or self._batch_size or 64, **options) if texts else []
