@@ -10,6 +10,7 @@ import importlib
 import json
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from vlp_hf.errors import InputError
 
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"vlp-hf: warning: {message}", file=sys.stderr)
             result = args.command.run(args)
     except (InputError, OSError) as error:
         print("vlp-hf:", *str(error).split(), file=sys.stderr)
