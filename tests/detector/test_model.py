@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from vlp_hf.detection import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection, draw_regions
 from vlp_hf.errors import InputError
-from vlp_hf.modeling.detector import region_heads
+from vlp_hf.modeling.detector import backbone, region_heads
 
 
 @torch.no_grad()
@@ -35,6 +35,18 @@ def test_chunks_do_not_change_detections(detector, images, monkeypatch):
     whole = model(**processor(images))
     monkeypatch.setattr(region_heads, "_CHUNK_VALUES", 5 * 14 * 14 * 128)
     assert_close(dict(model(**processor(images))), dict(whole), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("form", [{"block": "basic"}, {"stride_in_1x1": False}, {"stride_in_1x1": True}])
+@pytest.mark.parametrize("height", [97, 100, 128])
+@torch.no_grad()
+def test_bands_do_not_change_the_map(form, height, monkeypatch):
+    config = VinVLDetectorConfig(depths=[2, 2, 1, 1], res2_channels=16, num_groups=2, width_per_group=2, **form)
+    network, pixels = backbone.Backbone(config), torch.randn(2, 3, height, 40)
+    whole = network(pixels)
+    monkeypatch.setattr(backbone, "_WHOLE_MAP_CELLS", 0)
+    monkeypatch.setattr(backbone, "_BAND_ROWS", 4)
+    assert_close(network(pixels), whole, atol=1e-7, rtol=1e-4)
 
 
 @pytest.mark.parametrize("form", ["detector_c4", "detector_fpn"])

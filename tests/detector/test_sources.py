@@ -74,6 +74,10 @@ def test_the_fingerprint_follows_weights_and_extraction_settings_only(detector, 
     assert fingerprint(lambda model: model.classifier.bias.data.add_(1e-3)) != source.fingerprint
 
 
+def test_the_fingerprint_is_the_same_on_every_machine_and_release(source):
+    assert source.fingerprint == "detector-45e0540b3beaa3e5"  # a change would orphan every saved store and fusion model
+
+
 def test_a_hub_detector_keeps_between_the_fewest_and_most_boxes(names, images):
     def scores(**limits):
         return RegionSource.from_pretrained(**names["hub_detector"], nms_threshold=1, **limits)(images)[0]["scores"]

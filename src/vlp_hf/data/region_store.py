@@ -13,20 +13,16 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 from datasets import Dataset, DatasetDict, concatenate_datasets
-from PIL import Image
 from tqdm.auto import tqdm
 
 from vlp_hf.data import region_parts
-from vlp_hf.data.files import walk
 from vlp_hf.data.pictures import own_id
 from vlp_hf.data.schema import column_values, undecoded
 from vlp_hf.errors import InputError
-from vlp_hf.processing.images import ImageSource, read_image
+from vlp_hf.processing.images import ImageSource, image_files, read_image
 from vlp_hf.processing.regions import Regions, RegionSource
 
 Images: TypeAlias = str | PathLike[str] | Dataset | DatasetDict | Mapping[str, ImageSource]
-
-_UNSUPPORTED_IMAGE_SUFFIXES = (".heic", ".heif", ".jxl")  # listed as unreadable, rather than passed over
 
 
 class RegionStore:
@@ -170,12 +166,9 @@ def _index(images: Images) -> Mapping[str, ImageSource | Callable[[], ImageSourc
     if isinstance(images, Mapping):
         return {str(image_id): image for image_id, image in images.items()}
     path = Path(images)
-    names, path = ([path.name], path.parent) if path.is_file() else (list(walk(path)), path)
-    suffixes = {suffix for suffix, form in Image.registered_extensions().items() if form in Image.OPEN}
-    suffixes.update(_UNSUPPORTED_IMAGE_SUFFIXES)
-    if not (files := {name: path / name for name in names if Path(name).suffix.lower() in suffixes}):
-        raise InputError(f"Found no image files at {images}. Check the path, or for a data set name its task.")
-    return files
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a folder of images, or for a data set name its task.")
+    return {file.relative_to(path if path.is_dir() else path.parent).as_posix(): file for file in image_files(path)}
 
 
 def _index_table(table: Dataset) -> Iterator[tuple[str, Callable[[], ImageSource]]]:

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from functools import partial
 from typing import Any
 
+import torch
 from timm.models.resnet import BasicBlock, Bottleneck, downsample_conv
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
@@ -12,6 +13,9 @@ from vlp_hf.checkpoints.timm_resnet import PIXEL_SPREAD
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
 from vlp_hf.modeling.detector.initialization import starting_at
 from vlp_hf.modeling.folding import run_folded
+
+_WHOLE_MAP_CELLS = 16_000
+_BAND_ROWS = 32
 
 
 def make_stage(config: VinVLDetectorConfig, stage: int) -> nn.Sequential:
@@ -55,6 +59,22 @@ def _make_stem(config: VinVLDetectorConfig) -> nn.Sequential:
     )
 
 
+def _run_block(block: Any, x: Tensor) -> Tensor:
+    """`block(x)`. A CPU takes a large map in overlapping bands of rows, so only input and output are ever whole."""
+    height, width, stride = *x.shape[-2:], block.stride
+    if height * width <= _WHOLE_MAP_CELLS or torch.is_grad_enabled() or not x.is_cpu:
+        return run_folded(block, x)
+    reach = stride * (2 if isinstance(block, BasicBlock) else 1)  # of the block's 3x3 convolutions
+    for top in range(0, height, _BAND_ROWS):
+        above = min(top, reach)
+        band = run_folded(block, x[:, :, top - above : top + _BAND_ROWS + reach])
+        band = band[:, :, above // stride : (above + _BAND_ROWS) // stride]
+        if top == 0:
+            output = band.new_empty(len(x), -(-height // stride), band.shape[3], band.shape[1]).permute(0, 3, 1, 2)
+        output[:, :, top // stride : (top + _BAND_ROWS) // stride] = band
+    return output
+
+
 class FeaturePyramid(nn.Module):
     """C2..C5 to P2..P6. Unlike torchvision's, it enlarges bilinearly."""
 
@@ -84,9 +104,11 @@ class Backbone(nn.Module):
         """One map (batch, channels, rows, columns) for each of `config.strides`."""
         height, width = pixel_values.shape[-2:]
         x = nn.functional.pad(pixel_values, (0, -width % self.size_divisor, 0, -height % self.size_divisor))
-        maps = []
-        for stage in self.stages:
-            x = run_folded(stage, x)
+        stem, *stages = self.stages
+        x, maps = run_folded(stem, x), []
+        for stage in stages:
+            for block in stage.children():
+                x = _run_block(block, x)
             if self.fpn is not None:
                 maps.append(x)
-        return [x] if self.fpn is None else self.fpn(maps[1:])
+        return [x] if self.fpn is None else self.fpn(maps)

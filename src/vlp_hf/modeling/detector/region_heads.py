@@ -16,7 +16,7 @@ from vlp_hf.modeling.detector.pooling import pool_regions
 from vlp_hf.modeling.folding import convolve_and_normalize, normalize_, run_folded
 
 # Inference takes regions in chunks of about this many pooled values, which bounds its memory.
-_CHUNK_VALUES = 12_000_000
+_CHUNK_VALUES = 5_000_000
 
 
 def _pool(config: VinVLDetectorConfig, feature_map: Tensor, regions: Tensor, stride: int, step: int = 1) -> Tensor:
