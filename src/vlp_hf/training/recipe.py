@@ -1,5 +1,6 @@
 """Recipes: YAML files that describe a training run."""
 
+import dataclasses
 import difflib
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,9 @@ import yaml
 from vlp_hf.errors import InputError
 
 SHIPPED = Path(str(resources.files("vlp_hf") / "recipes"))
+
+_NUMBER = int | pydantic.FiniteFloat
+_SCALARS: dict[Any, Any] = {bool: bool, int: int, int | None: int | None, float: _NUMBER, float | None: _NUMBER | None}
 
 
 class Section(pydantic.BaseModel):
@@ -49,6 +53,14 @@ def require_known(keys: Iterable[str], known: Iterable[str], where: str = "") ->
             raise InputError(f"{where and f'Recipe key {where}: '}{key} is not known. {hint}")
 
 
+def parse_fields(values: dict[str, Any], dataclass: Any, where: str, hidden: Iterable[str] = ()) -> dict[str, Any]:
+    """`values` as arguments of a `dataclass` that checks nothing itself: known names, and numbers where it has them."""
+    kinds = {field.name: field.type for field in dataclasses.fields(dataclass) if field.name not in hidden}
+    require_known(values, kinds, where)
+    scalars: Any = {name: (_SCALARS.get(kinds[name], Any), ...) for name in values}
+    return dict(pydantic.create_model("Fields", __base__=Section, **scalars).parse(values, where))
+
+
 class ParameterGroup(Section):
     """Settings for the parameters whose names match the regular expression `match`."""
 
@@ -79,6 +91,7 @@ class Recipe(Section):
     collator: dict[str, Any] = {}
     evaluation: dict[str, Any] = {}
     optimizer: Optimization = Optimization()
+    global_batch_size: pydantic.PositiveInt | None = None  # rows in one step, over all processes
     training: dict[str, Any] = {}  # fields of `TrainingArguments`
 
 

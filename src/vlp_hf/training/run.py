@@ -1,30 +1,27 @@
 """Running a recipe."""
 
-import dataclasses
 import importlib
 import json
 import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 import yaml
 from transformers.trainer_utils import get_last_checkpoint
 
 from vlp_hf.errors import InputError
+from vlp_hf.training.arguments import training_arguments
 from vlp_hf.training.recipe import Recipe, require_known
 from vlp_hf.training.tasks import fusion
 from vlp_hf.training.trainer import Trainer
 
 RECIPE_FILE, RESULTS_FILE = "training_recipe.yaml", "results.json"
 
-_DEFAULT_ARGUMENTS = {"remove_unused_columns": False, "logging_steps": 0.05, "save_total_limit": 2, "report_to": "none"}
-
 
 def train(recipe: Recipe) -> dict[str, Any]:
     """Train, save and score a model. An interrupted run of the same recipe resumes from its last checkpoint."""
-    args = _training_arguments(recipe)
+    args = training_arguments(recipe)
     folder = Path(recipe.output_dir)
     checkpoint = _resume_point(recipe, folder)
     transformers.set_seed(args.seed)
@@ -65,27 +62,6 @@ def _task(name: str) -> Any:
     """The module whose `prepare(recipe, args)` gives the task's `Job`."""
     require_known([name], [*fusion.TASKS, "detection"], "task")
     return fusion if name in fusion.TASKS else importlib.import_module(f"vlp_hf.training.tasks.{name}")
-
-
-def _training_arguments(recipe: Recipe) -> transformers.TrainingArguments:
-    fields = {field.name for field in dataclasses.fields(transformers.TrainingArguments)} - {"output_dir"}
-    require_known(recipe.training, fields, "training")
-    on_cpu = not torch.accelerator.is_available()
-    defaults = _DEFAULT_ARGUMENTS | {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu}
-    settings = defaults | recipe.training
-    if settings.get("bf16") == "auto":
-        settings["bf16"] = _has_native_bf16()
-    try:
-        return transformers.TrainingArguments(recipe.output_dir, **settings)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Recipe key training: {error}") from error
-
-
-def _has_native_bf16() -> bool:
-    """Emulated bfloat16 can be ten times slower than float32."""
-    if torch.accelerator.is_available():
-        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
 
 
 def _described(recipe: Recipe) -> dict[str, Any]:

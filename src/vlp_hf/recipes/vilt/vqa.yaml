@@ -1,12 +1,10 @@
-# ViLT-B/32 on VQAv2, with a total batch of 256.
+# ViLT-B/32 on VQAv2. It trains on the validation split too, so only the test server can score it.
 extends: vilt/_paper
 task: vqa
 output_dir: runs/vilt-vqa
-model: {checkpoint: runs/vilt-pretraining}
-data: {source: vqav2, min_answer_count: 9}
-collator: {randaugment: true}
+data: {source: vqav2, train_split: train+validation, eval_split: null, min_answer_count: 9}
 optimizer:
   groups:
     - {match: answer_head, lr_scale: 10}
     - {match: answer_head\.norm\.weight, weight_decay: 0.01}  # as in the original
-training: {per_device_train_batch_size: 64}
+global_batch_size: 256

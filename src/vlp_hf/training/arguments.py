@@ -1,0 +1,60 @@
+"""A recipe's `TrainingArguments`, fitted to the devices at hand."""
+
+import logging
+
+import torch
+from transformers import TrainingArguments
+
+from vlp_hf.errors import InputError
+from vlp_hf.training.recipe import Recipe, parse_fields
+
+logger = logging.getLogger(__name__)
+
+_DEFAULTS = {"remove_unused_columns": False, "logging_steps": 0.05, "save_total_limit": 2, "report_to": "none"}
+_COUNTS = ("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs")
+
+
+def training_arguments(recipe: Recipe) -> TrainingArguments:
+    on_cpu = not torch.accelerator.is_available()
+    settings = _DEFAULTS | {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu} | recipe.training
+    if settings.get("bf16") == "auto":
+        settings["bf16"] = _has_native_bf16()
+    settings = parse_fields(settings, TrainingArguments, "training", hidden=["output_dir"])
+    if name := next((name for name in _COUNTS if settings.get(name, 1) <= 0), None):
+        raise InputError(f"Recipe key training.{name}: {settings[name]} must be above 0.")
+    try:
+        args = TrainingArguments(recipe.output_dir, **settings)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Recipe key training: {error}") from error
+    avoid_data_parallel(args)
+    if recipe.global_batch_size is not None:
+        _reach(recipe.global_batch_size, args)
+    return args
+
+
+def avoid_data_parallel(args: TrainingArguments) -> None:
+    """`nn.DataParallel` cuts each tensor on its own, which parts texts from the images that they share."""
+    if args.n_gpu > 1:
+        logger.warning("Using one of %d GPUs. To use them all, launch with torchrun --nproc-per-node=gpu.", args.n_gpu)
+        args._n_gpu = 1
+
+
+def _reach(global_batch_size: int, args: TrainingArguments) -> None:
+    """Accumulate the largest batches that fit a device and add up to `global_batch_size` exactly."""
+    if args.gradient_accumulation_steps != 1:
+        raise InputError("global_batch_size sets training.gradient_accumulation_steps. Give only one of them.")
+    share, rest = divmod(global_batch_size, args.world_size)
+    if rest:
+        raise InputError(
+            f"{args.world_size} processes cannot share the global_batch_size {global_batch_size} evenly. "
+            "Change one of them."
+        )
+    size = next(size for size in range(min(args.per_device_train_batch_size, share), 0, -1) if share % size == 0)
+    args.per_device_train_batch_size, args.gradient_accumulation_steps = size, share // size
+
+
+def _has_native_bf16() -> bool:
+    """Emulated bfloat16 can be ten times slower than float32."""
+    if torch.accelerator.is_available():
+        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
