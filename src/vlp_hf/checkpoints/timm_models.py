@@ -13,7 +13,7 @@ def load_timm_model(name: str, cache_dir: str | None = None, revision: str | Non
     if Path(name).is_dir():
         source = f"local-dir:{name}"
     else:
-        source = f"hf-hub:{name}@{revision or 'main'}" if "/" in name else name
+        source = f"hf-hub:{name}{f'@{revision}' if revision else ''}" if "/" in name else name
     try:
         return timm.create_model(source, pretrained=True, cache_dir=cache_dir)
     except (OSError, RuntimeError, KeyError, ValueError) as error:

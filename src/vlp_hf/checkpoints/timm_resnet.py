@@ -1,15 +1,14 @@
 """A pretrained ResNet of timm, as the detector's backbone and res5."""
 
 import re
-from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
+from vlp_hf.checkpoints.timm_models import load_timm_model
 from vlp_hf.errors import InputError
 
 PIXEL_SPREAD = 58.0  # about the standard deviation of a photo's 8-bit levels, which the detector is fed undivided
@@ -20,16 +19,13 @@ _PLAIN_RESNET_PARTS = (
 )
 
 
-def read_timm_resnet(name: str, use_fpn: bool = False) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_timm_resnet(name: str, use_fpn: bool = False, **hub_options: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The settings and weights of a `VinVLDetectorModel` for a pretrained ResNet or ResNeXt.
 
     `name` is a timm name, a Hub repository or a folder.
     """
-    address = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}" if "/" in name else name
-    try:
-        resnet: Any = timm.create_model(address, pretrained=True, num_classes=0, global_pool="")
-    except (RuntimeError, OSError, ValueError, KeyError) as error:
-        raise InputError(f"Cannot load the timm model {name}: {str(error).splitlines()[0]}") from error
+    resnet = load_timm_model(name, **hub_options)
+    resnet.reset_classifier(0, "")
     parts = [part for key, part in resnet.named_modules() if not key.startswith("global_pool")]
     is_plain = all(type(part) in _PLAIN_RESNET_PARTS for part in parts) and type(resnet.conv1) is nn.Conv2d
     if not is_plain or tuple(resnet.pretrained_cfg["mean"]) != IMAGENET_DEFAULT_MEAN:

@@ -4,15 +4,19 @@ from vlp_hf.data import scenes, tsv
 from vlp_hf.data.answers import build_answer_vocabulary
 from vlp_hf.data.loading import load_dataset
 from vlp_hf.data.pictures import own_id
-from vlp_hf.data.regions import Regions
+from vlp_hf.data.region_store import RegionStore, extract_regions
+from vlp_hf.data.region_tsv import export_tsv, import_tsv
 from vlp_hf.data.sampling import mix, sample_classes
 from vlp_hf.data.schema import undecoded
 from vlp_hf.data.vocabulary import Vocabulary, read_aliases, relabel
 
 __all__ = [
-    "Regions",
+    "RegionStore",
     "Vocabulary",
     "build_answer_vocabulary",
+    "export_tsv",
+    "extract_regions",
+    "import_tsv",
     "load_dataset",
     "mix",
     "own_id",

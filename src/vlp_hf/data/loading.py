@@ -14,7 +14,7 @@ from vlp_hf.data.cache import saved_table
 from vlp_hf.data.hub import as_datasets
 from vlp_hf.data.layouts import find_splits
 from vlp_hf.data.layouts.tables import in_memory
-from vlp_hf.data.regions import Regions
+from vlp_hf.data.regions import RegionColumn
 from vlp_hf.data.schema import COLUMNS, Row, Splits, features_of
 from vlp_hf.data.source import Source, existing
 from vlp_hf.data.splits import select, standard_names
@@ -87,7 +87,7 @@ def _tables(source: Source, splits: Splits, split: str | None, missing_images: s
         if (first := next(rows, None)) is None:
             raise InputError("there are no rows to read. Check the path and the split.")
         reference = first["images"][0] if "images" in first else first["image"]
-        image = Regions() if "offset" in reference else Image()
+        image = RegionColumn() if "offset" in reference else Image()
         return saved_table(chain([first], rows), features_of(source.task, image, first))
 
     if split is not None:

@@ -19,7 +19,7 @@ _RELEASED_WIDTH = 2054
 
 
 @dataclass
-class Regions:
+class RegionColumn:
     """A `datasets` feature that gives `{"features": float32 array (regions, width), "labels": [tag]}`."""
 
     pa_type: ClassVar[Any] = pa.struct(
@@ -53,7 +53,7 @@ class Regions:
 
 
 with warnings.catch_warnings(action="ignore"):  # `datasets` marks the function as experimental
-    register_feature(Regions, Regions._type)
+    register_feature(RegionColumn, RegionColumn._type)
 
 
 def objects_in(labels: Any) -> list[dict[str, Any]]:

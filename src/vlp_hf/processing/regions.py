@@ -18,9 +18,9 @@ from PIL import Image
 from torchvision.ops import batched_nms, clip_boxes_to_image
 from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING as DETECTORS
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForObjectDetection
-from transformers.utils import cached_file
 
 from vlp_hf.checkpoints.detector import require_kind, vocabulary_settings
+from vlp_hf.checkpoints.repository import Repository, split_hub_options
 from vlp_hf.checkpoints.timm_resnet import read_timm_resnet
 from vlp_hf.errors import InputError
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor, scale_boxes
@@ -31,7 +31,6 @@ DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 
 _DETECTOR_TYPE = "vinvl_detector"
 _SOURCE_FILE = "region_source.json"
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _EDGES = ("shortest_edge", "longest_edge")
 
 Name = str | PathLike[str]
@@ -80,7 +79,8 @@ class RegionSource(ABC):
 
         `options` are the Hub's, such as `subfolder`, and the settings that docs/regions.md lists for each kind.
         """
-        hub = {name: value for name in _HUB_OPTIONS if (value := options.pop(name, None)) is not None}
+        hub, options = split_hub_options(options)
+        hub = {name: value for name, value in hub.items() if value is not None}
         saved = _read_json(name_or_path, _SOURCE_FILE, hub)
         if saved and saved.get("format_version", 1) > FORMAT_VERSION:
             raise InputError(f"{name_or_path} has format version {saved['format_version']}. Upgrade vlp_hf to read it.")
@@ -311,11 +311,7 @@ def _read_json(name: Name, filename: str, hub: dict[str, Any]) -> dict[str, Any]
     """The file's content, or nothing if the folder or repository lacks it."""
     if Path(name).is_file():
         raise InputError(f"{name} is a file, not a folder. Convert an original detector with `vlp-hf convert`.")
-    try:
-        path = cached_file(name, filename, _raise_exceptions_for_missing_entries=False, **hub)
-        return json.loads(Path(path).read_bytes()) if path else {}
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load the region source {name}: {str(error).splitlines()[0]}") from error
+    return Repository(name, hub).json(filename)
 
 
 def _load_whole(auto_class: Any, name: Name, **options: Any) -> Any:
