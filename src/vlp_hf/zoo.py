@@ -11,6 +11,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.tokenizers import load_tokenizer, special_token_ids
+from vlp_hf.releases import download_advice
 
 _AUTO_CLASSES = {
     None: transformers.AutoModel,
@@ -65,19 +66,33 @@ def load(
         kwargs: as for `from_pretrained`.
     """
     hub_options, options = split_hub_options(kwargs)
-    checkpoint = open_checkpoint(name_or_path, **hub_options)
+    checkpoint = _open(name_or_path, hub_options)
     approach = approach_of(checkpoint)
     processor = approach.processor_class.from_checkpoint(checkpoint, hub_options, **processor_settings or {})
     if checkpoint.processor_settings is not None:
         options = special_token_ids(processor.tokenizer) | options
-    return approach.model_class(task or checkpoint.task).from_checkpoint(checkpoint, **options), processor
+    model = approach.model_class(task or checkpoint.task).from_checkpoint(checkpoint, **hub_options, **options)
+    return model.pair_with(processor), processor
 
 
-def load_model(name_or_path: str | PathLike[str], task: str | None = None, **kwargs: Any) -> Any:
-    """As `load`, without the processor."""
-    hub_options, options = split_hub_options(kwargs)
-    checkpoint = open_checkpoint(name_or_path, **hub_options)
-    return approach_of(checkpoint).model_class(task or checkpoint.task).from_checkpoint(checkpoint, **options)
+def load_model(name_or_path: str | PathLike[str], *tasks: str, **kwargs: Any) -> Any:
+    """The model alone, for the checkpoint's own task unless `tasks` leave that out: then for the first of them."""
+    checkpoint = _open(name_or_path, split_hub_options(kwargs)[0])
+    approach = approach_of(checkpoint)
+    model_class = approach.model_class(tasks[0] if tasks and checkpoint.task not in tasks else checkpoint.task)
+    return model_class.from_checkpoint(checkpoint, **kwargs)
+
+
+def _open(name_or_path: str | PathLike[str], hub_options: dict[str, Any]) -> Checkpoint:
+    try:
+        checkpoint = open_checkpoint(name_or_path, **hub_options)
+        if checkpoint.model_type in APPROACHES:
+            checkpoint.weights  # noqa: B018  (the download most likely to fail)
+    except InputError as error:
+        if (advice := download_advice(str(name_or_path))) is None:
+            raise
+        raise InputError(f"Cannot download {name_or_path}. {advice}") from error
+    return checkpoint
 
 
 def approach_of(checkpoint: Checkpoint) -> Approach:
@@ -119,7 +134,8 @@ def create(
         if encoder is None
         else model_class.from_encoder(encoder, **settings)
     )
-    return model, chosen.processor_class.from_config(model.config, tokenizer, **processor_settings)
+    processor = chosen.processor_class.from_config(model.config, tokenizer, **processor_settings)
+    return model.pair_with(processor), processor
 
 
 def approach_named(name: str) -> Approach:

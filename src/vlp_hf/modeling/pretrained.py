@@ -2,17 +2,21 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from torch import nn
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PROCESSOR_MAPPING, PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 
 from vlp_hf.checkpoints import Checkpoint, open_checkpoint, split_hub_options
 from vlp_hf.checkpoints.bert import read_bert
 from vlp_hf.errors import InputError
+from vlp_hf.hub import readme
+from vlp_hf.hub.history import record_source
+from vlp_hf.hub.model import HubModel
 from vlp_hf.modeling.config import FusionConfig
 
 logger = logging.getLogger(__name__)
@@ -22,14 +26,14 @@ _TRAINING_ONLY = ("mask_token", "num_loss_calls", "num_steps")
 _LOADER_OPTIONS = ("dtype", "torch_dtype", "attn_implementation")
 
 
-class FusionPreTrainedModel(PreTrainedModel):
+class FusionPreTrainedModel(HubModel, PreTrainedModel):
     """An approach subclasses this with its `config_class` and `visual_embedder_class`."""
 
     config_class: ClassVar[type[FusionConfig]] = FusionConfig
     visual_embedder_class: ClassVar[type[nn.Module]]
     task: ClassVar[str | None] = None
     starts_from_text: ClassVar[bool] = True  # whether `from_encoder` takes a text encoder, vocabulary included
-    untrained_weights: frozenset[str] = frozenset()  # absent from the checkpoint, and not trained since
+    hub_options: dict[str, Any] = {}  # those with which `name_or_path` was read
 
     base_model_prefix = "model"
     input_modalities = ("image", "text")
@@ -49,10 +53,13 @@ class FusionPreTrainedModel(PreTrainedModel):
             else:
                 init.normal_(parameter, std=self.config.initializer_range)
 
-    def train(self, mode: bool = True) -> Self:
-        if mode:
-            self.untrained_weights = frozenset()
-        return super().train(mode)
+    def find_processor(self) -> Any:
+        """The processor that this model was paired with, or else that of its checkpoint."""
+        processor = super().find_processor()
+        if processor is None and self.name_or_path:
+            with suppress(OSError):  # the model was saved alone
+                processor = PROCESSOR_MAPPING[type(self.config)].from_pretrained(self.name_or_path, **self.hub_options)
+        return processor
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | PathLike[str] | None, **kwargs: Any) -> Any:
@@ -69,14 +76,17 @@ class FusionPreTrainedModel(PreTrainedModel):
                 f"{checkpoint.name} holds a {checkpoint.model_type} model, which {cls.__name__} cannot load. "
                 "Use vlp_hf.load."
             )
-        return cls.from_checkpoint(checkpoint, **options)
+        return cls.from_checkpoint(checkpoint, **hub_options, **options)
 
     @classmethod
     def from_encoder(cls, encoder: str | PathLike[str], **kwargs: Any) -> Self:
         """A new model that starts from a pretrained single-modality `encoder`. Other arguments set the config."""
         hub_options, options = split_hub_options(kwargs)
         checkpoint = cls.read_encoder(encoder, options, **hub_options)
-        return cls.from_checkpoint(checkpoint, **options)
+        model = cls.from_checkpoint(checkpoint, **hub_options, **options)
+        if backbone := kwargs.get("backbone", checkpoint.settings.get("backbone")):
+            record_source(model.config, "started", backbone)
+        return model
 
     @classmethod
     def read_encoder(cls, encoder: str | PathLike[str], settings: dict[str, Any], **hub_options: Any) -> Checkpoint:
@@ -86,6 +96,7 @@ class FusionPreTrainedModel(PreTrainedModel):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, output_loading_info: bool = False, **kwargs: Any) -> Any:
         """Build this class from converted settings and weights."""
+        hub_options, kwargs = split_hub_options(kwargs)
         config = kwargs.pop("config", None)
         if isinstance(config, str | PathLike):
             config = cls.config_class.from_pretrained(config)
@@ -105,9 +116,18 @@ class FusionPreTrainedModel(PreTrainedModel):
                 ignore_mismatched_sizes=True,
                 **kwargs,
             )
-        model.name_or_path = model.config.name_or_path = checkpoint.name
         model.untrained_weights = _check_loading(checkpoint, report, allow_mismatch)
+        model._remember(checkpoint, hub_options)
         return (model, report) if output_loading_info else model
+
+    def _remember(self, checkpoint: Checkpoint, hub_options: dict[str, Any]) -> None:
+        self.name_or_path = self.config.name_or_path = checkpoint.name
+        self.hub_options = hub_options
+        is_ours = checkpoint.whole and checkpoint.processor_settings is None
+        if not (is_ours and Path(checkpoint.name).is_dir()):  # a folder of ours brings its own history
+            record_source(self.config, "loaded" if checkpoint.whole else "started", checkpoint.name, **hub_options)
+        elif checkpoint.task == self.task:
+            self.card_file = Path(checkpoint.name, hub_options.get("subfolder") or "", readme.FILE).absolute()
 
     @classmethod
     def _configure(cls, checkpoint: Checkpoint, kwargs: dict[str, Any]) -> tuple[PreTrainedConfig, dict[str, Any]]:

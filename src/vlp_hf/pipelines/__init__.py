@@ -3,53 +3,89 @@
 from os import PathLike
 from typing import Any
 
+import torch
 import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from vlp_hf import zoo
-from vlp_hf.checkpoints import split_hub_options
+from vlp_hf.checkpoints import open_checkpoint, split_hub_options
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines.base import FusionPipeline
 from vlp_hf.pipelines.captioning import ImageCaptioningPipeline
+from vlp_hf.pipelines.fill_mask import VisualFillMaskPipeline
+from vlp_hf.pipelines.matching import ImageTextMatchingPipeline
+from vlp_hf.pipelines.object_detection import ObjectDetectionPipeline, RegionFeaturesPipeline
 from vlp_hf.pipelines.question_answering import VisualQuestionAnsweringPipeline
+from vlp_hf.pipelines.reasoning import VisualReasoningPipeline
 from vlp_hf.pipelines.retrieval import ImageTextRetrievalPipeline
+from vlp_hf.releases import default_model
 
-PIPELINES: dict[str, type[FusionPipeline]] = {
+PIPELINES: dict[str, Any] = {
     "visual-question-answering": VisualQuestionAnsweringPipeline,
-    "image-captioning": ImageCaptioningPipeline,
+    "visual-reasoning": VisualReasoningPipeline,
+    "image-text-matching": ImageTextMatchingPipeline,
     "image-text-retrieval": ImageTextRetrievalPipeline,
+    "visual-fill-mask": VisualFillMaskPipeline,
+    "image-captioning": ImageCaptioningPipeline,
+    "object-detection": ObjectDetectionPipeline,
+    "region-features": RegionFeaturesPipeline,
+}
+_ALIASES = {"vqa": "visual-question-answering"}
+_TASK_OF_HEAD = {
+    "vqa": "visual-question-answering",
+    "reasoning": "visual-reasoning",
+    "retrieval": "image-text-matching",
+    "pretraining": "image-text-matching",
+    "masked_lm": "visual-fill-mask",
+    "captioning": "image-captioning",
 }
 
 
 def register_pipelines() -> None:
     """Make our tasks known to `transformers.pipeline`."""
     for task, pipeline_class in PIPELINES.items():
-        # transformers 5 refuses the names of the tasks that it removed, even once they are registered again.
+        if issubclass(pipeline_class, FusionPipeline):
+            name = default_model(task)
+            default = name and {"model": (name, "main")}
+            PIPELINE_REGISTRY.register_pipeline(task, pipeline_class, pipeline_class, default, "multimodal")
+    PIPELINE_REGISTRY.task_aliases.update(_ALIASES)
+    # transformers 5 refuses the names of the tasks that it removed, even once they are registered again.
+    for task in (*PIPELINES, *_ALIASES):
         getattr(transformers.pipelines, "REMOVED_TASKS", {}).pop(task, None)
-        PIPELINE_REGISTRY.register_pipeline(task, pipeline_class, pt_model=pipeline_class, type="multimodal")
 
 
-def pipeline(task: str, model: Any = None, processor: Any = None, **kwargs: Any) -> Any:
-    """A pipeline for `task`. `model` is a model, or anything that `load` takes.
+def pipeline(task: str | None = None, model: Any = None, processor: Any = None, **kwargs: Any) -> Any:
+    """A pipeline for `task`, by default that of the model's head.
 
-    Other arguments are those of `transformers.pipeline`, such as `device`, `dtype` and `batch_size`.
+    `model` is a model or anything that `load` takes, by default a released ViLT. Other arguments are those of
+    `transformers.pipeline`, such as `device`, `dtype`, `revision` and `batch_size`, and the task's own options.
     """
-    if model is None:
-        raise InputError(f"Name a model for {task}: pass model=.")
+    loading, kwargs = split_hub_options(kwargs)
+    task = _task_of(model, loading) if task is None else _ALIASES.get(task, task)
     if task not in PIPELINES:
-        if task not in PIPELINE_REGISTRY.get_supported_tasks():
-            raise InputError(
-                f"There is no task {task}. Choose from {', '.join(PIPELINES)}, region-features, object-detection."
-            )
-        return transformers.pipeline(
-            task, str(model) if isinstance(model, PathLike) else model, processor=processor, **kwargs
-        )
-    pipeline_class = PIPELINES[task]
+        raise InputError(f"There is no task {task}. Choose from {', '.join(PIPELINES)}.")
+    if model is None and (model := default_model(task)) is None:
+        raise InputError(f"No released model for {task} is on the Hub. Name one: pass model=.")
+    loading |= kwargs.pop("model_kwargs", None) or {}
+    loading |= {name: value for name in ("dtype", "device_map") if (value := kwargs.pop(name, None)) is not None}
     if isinstance(model, str | PathLike):
-        loading, kwargs = split_hub_options(kwargs)
-        loading |= kwargs.pop("model_kwargs", {}) | {
-            name: kwargs.pop(name) for name in ("dtype", "device_map") if name in kwargs
-        }
-        model, saved_processor = zoo.load(model, pipeline_class.model_task, **loading)
+        model, saved_processor = PIPELINES[task].load(model, **loading)
         processor = processor or saved_processor
-    return pipeline_class(model, processor, task=task, **kwargs)
+    elif (dtype := loading.get("dtype", "auto")) != "auto":
+        model = model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+    if "device_map" in loading and not hasattr(model, "hf_device_map"):  # a map onto one device leaves no trace
+        kwargs.setdefault("device", model.device)
+    return PIPELINES[task](model, processor, task=task, **kwargs)
+
+
+def _task_of(model: Any, hub_options: dict[str, Any]) -> str:
+    if model is None:
+        raise InputError(f"Name a model, or one of the tasks {', '.join(PIPELINES)}.")
+    if isinstance(model, str | PathLike):
+        model = open_checkpoint(model, **hub_options)
+    config = getattr(model, "config", model)
+    if config.model_type in MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES:
+        return "object-detection"
+    if (head := getattr(model, "task", None)) not in _TASK_OF_HEAD:
+        raise InputError(f"This {config.model_type} model has no vlp_hf head. Fine-tune it with vlp-hf train.")
+    return _TASK_OF_HEAD[head]

@@ -1,95 +1,142 @@
-"""What the fusion models' pipelines share."""
+"""What the pipelines share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from os import PathLike
 from typing import Any, ClassVar
 
+from torch import Tensor
 from transformers import Pipeline
 
 from vlp_hf import zoo
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
-from vlp_hf.processing.processor import FusionProcessor
+from vlp_hf.pipelines.inputs import Item, fetched, items_of
 
-Item = Mapping[str, Any]
+# What `transformers.pipeline` passes on after it has used them.
+_SPENT_OPTIONS = ("local_files_only", "trust_remote_code")
+_TEXT_FIELDS = ("text", "question", "caption", "statement")
 
 
-class FusionPipeline(Pipeline):
-    """Runs the processor on whole batches, so that sizes may differ and a recurring image is embedded once.
+class BatchPipeline(Pipeline):
+    """Hands whole batches to `preprocess` and `_forward`, whose keyword arguments are the pipeline's options.
 
-    A call takes the `fields` as arguments, one dict of them, or an iterable of such dicts. A list gives a list, and
-    any other iterable gives an iterator.
+    A call takes the `fields` as arguments, one dict of them, or an iterable of such dicts. Any argument may be many
+    values, and a single one beside it serves them all. Lists give a list, and other iterables give an iterator.
     """
 
-    model_task: ClassVar[str]
-    fields: ClassVar[tuple[str, ...]]  # the image's, then the text's if there is one
+    fields: ClassVar[tuple[str, ...]] = ("image",)  # the image's, then the text's if there is one
     default_batch_size: ClassVar[int] = 8
 
-    _load_processor = True
-    _load_image_processor = _load_feature_extractor = _load_tokenizer = _load_video_processor = False
+    _load_processor = _load_image_processor = _load_feature_extractor = _load_tokenizer = _load_video_processor = False
 
-    def __init__(self, model: Any, processor: Any = None, **kwargs: Any) -> None:
-        if getattr(model, "task", None) != self.model_task:
-            raise InputError(
-                f"This pipeline needs a vlp_hf model with a {self.model_task} head, not {type(model).__name__}."
-            )
-        zoo.require_trained(model)
-        if not isinstance(processor, FusionProcessor):
-            if not model.name_or_path:
-                raise InputError("A model that was never saved needs its processor: pass processor=.")
-            processor = zoo.APPROACHES[model.config.model_type].processor_class.from_pretrained(model.name_or_path)
-        super().__init__(model.eval(), processor=processor, **kwargs)
+    def __init__(self, model: Any, **kwargs: Any) -> None:
+        super().__init__(model.eval(), **{name: value for name, value in kwargs.items() if name not in _SPENT_OPTIONS})
 
     @classmethod
-    def from_pretrained(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> FusionPreTrainedModel:
-        """Load this pipeline's model. `transformers.pipeline` calls this in place of an Auto class."""
-        return zoo.load_model(name_or_path, cls.model_task, **kwargs)
+    def load(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> tuple[Any, Any]:
+        """The model and processor with which to build this pipeline."""
+        raise NotImplementedError
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
+        known = list(inspect.signature(self._forward).parameters)[1:]
+        if unknown := options.keys() - known:
+            raise InputError(
+                f"This pipeline takes {', '.join([*self.fields, 'batch_size', *known])}, not {min(unknown)}."
+            )
+        options = {name: value for name, value in options.items() if value is not None}
+        _require_count("top_k", options.get("top_k", 1))
+        return {}, options, {}
 
     def __call__(self, *args: Any, batch_size: int | None = None, num_workers: int | None = None, **kwargs: Any) -> Any:
+        if len(args) > len(self.fields):
+            raise InputError(f"This pipeline takes {' and '.join(self.fields)}. Give its options by name.")
         given = dict(zip(self.fields, args, strict=False))
         given |= {name: kwargs.pop(name) for name in self.fields if name in kwargs}
-        items, many = self._items(given)
-        size = batch_size or self._batch_size or self.default_batch_size
-        results = self._run(iter(items), size, self._forward_params | self._sanitize_parameters(**kwargs)[1])
-        return next(results) if not many else list(results) if isinstance(items, list | tuple) else results
-
-    def _items(self, given: dict[str, Any]) -> tuple[Iterable[Item], bool]:
-        """The items of a call, and whether the caller asked about many."""
-        image_field = self.fields[0]
-        if given.keys() != {image_field}:
-            lists = {name: value for name, value in given.items() if isinstance(value, list | tuple)}
-            if len({len(value) for value in lists.values()}) > 1:
-                raise InputError(
-                    f"Got lists of unequal lengths: { {name: len(value) for name, value in lists.items()} }."
-                )
-            rows = zip(*lists.values(), strict=True)
-            return ([given | dict(zip(lists, row, strict=True)) for row in rows], True) if lists else ([given], False)
-
-        def as_item(value: Any) -> Item:
-            return value if isinstance(value, Mapping) and image_field in value else {image_field: value}
-
-        only = given[image_field]
-        if isinstance(only, list | tuple):
-            return [as_item(value) for value in only], True
-        if isinstance(only, Iterable) and not isinstance(only, str | bytes | Mapping) and not hasattr(only, "ndim"):
-            return map(as_item, only), True
-        return [as_item(only)], False
+        options = self._forward_params | self._sanitize_parameters(**kwargs)[1]
+        size = next(size for size in (batch_size, self._batch_size, self.default_batch_size) if size is not None)
+        _require_count("batch_size", size)
+        items, many = items_of(given, self.fields[0])
+        results = self._run(iter(items), size, options)
+        return next(results) if not many else list(results) if isinstance(items, list) else results
 
     def _run(self, items: Iterator[Item], batch_size: int, options: dict[str, Any]) -> Iterator[Any]:
         while batch := list(islice(items, batch_size)):
             yield from self.forward(self.preprocess(batch), **options)
 
     def preprocess(self, items: Sequence[Item]) -> Any:
-        for item in items:
-            if missing := [name for name in self.fields if item.get(name) is None]:
-                raise InputError(f"Each input needs {' and '.join(self.fields)}; one lacks {missing[0]}.")
-        max_length = min(self.processor.max_length, self.model.config.max_position_embeddings)
-        return self.processor(*([item[name] for item in items] for name in self.fields), max_length=max_length)
+        """One list for each of the `fields`."""
+        images, *texts = ([self._value(item, name) for item in items] for name in self.fields)
+        return [fetched(images), *texts]
+
+    def _value(self, item: Item, field: str) -> Any:
+        """A data set's text column serves under any of its names."""
+        for name in (field, *(_TEXT_FIELDS if field in _TEXT_FIELDS else ())):
+            if item.get(name) is not None:
+                return item[name]
+        raise InputError(f"Each input needs {' and '.join(self.fields)}; one lacks {field}.")
 
     def postprocess(self, model_outputs: Any) -> Any:
         return model_outputs
 
     def save_pretrained(self, save_directory: str | PathLike[str], **kwargs: Any) -> None:
+        # The stock method copies this file into the folder, which then asks for `trust_remote_code`.
+        (self.processor or self.image_processor).save_pretrained(save_directory)
         self.model.save_pretrained(save_directory, **kwargs)
-        self.processor.save_pretrained(save_directory)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
+        return self.model.push_to_hub(repo_id, processor=self.processor or self.image_processor, **kwargs)
+
+
+class FusionPipeline(BatchPipeline):
+    """Runs the processor on whole batches, so that sizes may differ and a recurring image is embedded once."""
+
+    model_task: ClassVar[str]
+    objective: ClassVar[str | None] = None  # the pretraining objective whose head can stand in for the task's
+    reads_mask: ClassVar[bool] = False
+
+    def __init__(self, model: Any, processor: Any = None, **kwargs: Any) -> None:
+        if getattr(model, "task", None) not in self.model_tasks():
+            raise InputError(
+                f"This pipeline needs a vlp_hf model with a {self.model_task} head, not {type(model).__name__}."
+            )
+        if model.task == "pretraining" and not getattr(model.config, f"{self.objective}_weight"):
+            raise InputError(f"This model was pretrained with {self.objective}_weight 0. Fine-tune it first.")
+        zoo.require_trained(model)
+        if isinstance(processor, str | PathLike):
+            processor = zoo.APPROACHES[model.config.model_type].processor_class.from_pretrained(processor)
+        if (processor := processor or model.find_processor()) is None:
+            raise InputError(f"{model.name_or_path or 'This model'} has no saved processor. Pass processor=.")
+        super().__init__(model, processor=processor, **kwargs)
+        if source := getattr(processor, "region_source", None):
+            source.to(self.device)
+
+    @classmethod
+    def model_tasks(cls) -> list[str]:
+        return [cls.model_task, *(["pretraining"] if cls.objective else [])]
+
+    @classmethod
+    def from_pretrained(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> FusionPreTrainedModel:
+        """Load this pipeline's model. `transformers.pipeline` calls this in place of an Auto class."""
+        return zoo.load_model(name_or_path, *cls.model_tasks(), **kwargs)
+
+    @classmethod
+    def load(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> tuple[Any, Any]:
+        return cls.from_pretrained(name_or_path, **kwargs), None  # the model finds its processor, if it is needed
+
+    def preprocess(self, items: Sequence[Item]) -> Any:
+        max_length = min(self.processor.max_length, self.model.config.max_position_embeddings)
+        return self.processor(*super().preprocess(items), max_length=max_length, read_mask=self.reads_mask)
+
+    def _best_labels(self, logits: Tensor, scores: Tensor, top_k: int, key: str) -> list[list[dict[str, Any]]]:
+        best = logits.topk(min(top_k, logits.shape[1])).indices  # scores near 1 round to ties; logits do not
+        return [
+            [{key: self.model.config.id2label[index], "score": score} for index, score in zip(*row, strict=True)]
+            for row in zip(best.tolist(), scores.gather(1, best).tolist(), strict=True)
+        ]
+
+
+def _require_count(name: str, value: Any) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")

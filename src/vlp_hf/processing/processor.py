@@ -1,9 +1,11 @@
 """Images and texts to a model's inputs: what the approaches' processors share."""
 
 import inspect
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -12,6 +14,8 @@ from transformers import AutoConfig, BatchFeature, BertTokenizer, PreTrainedToke
 
 from vlp_hf.checkpoints import Checkpoint, is_foreign, open_checkpoint, split_hub_options
 from vlp_hf.errors import InputError
+from vlp_hf.hub import remote_code
+from vlp_hf.hub.upload import create_repo, upload
 from vlp_hf.processing.pixels import as_list
 from vlp_hf.processing.tokenizers import load_tokenizer
 
@@ -171,6 +175,26 @@ class FusionProcessor(ProcessorMixin):
         mask = Token(self.tokenizer.mask_token_id)
         pieces = (self._tokenize([piece.rstrip() for piece in text.split(self.tokenizer.mask_token)]) for text in texts)
         return [[token for piece in row for token in (*piece, mask)][:-1] for row in pieces]
+
+    def to_dict(self) -> dict[str, Any]:
+        settings = super().to_dict()
+        settings["image_processor"]["auto_map"] = remote_code.auto_map("AutoImageProcessor")
+        return settings | {"auto_map": remote_code.auto_map("AutoProcessor")}
+
+    def save_pretrained(self, save_directory: str | PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
+        files = super().save_pretrained(save_directory)
+        remote_code.save(save_directory)
+        if push_to_hub:
+            self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
+        return files
+
+    def push_to_hub(
+        self, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **options: Any
+    ) -> Any:
+        """Upload the processor alone. transformers' own method adds a blank card, and fails on folders two deep."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            return upload(folder, create_repo(repo_id, private, token), token, **options)
 
     @classmethod
     def from_config(cls, config: Any, tokenizer: PreTrainedTokenizerBase, **settings: Any) -> Self:

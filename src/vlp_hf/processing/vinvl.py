@@ -154,10 +154,10 @@ class VinVLProcessor(FusionProcessor):
         del plain._region_source  # it is saved in a folder of its own
         return FusionProcessor.to_dict(plain) | {"region_source": self.region_source and _SOURCE_FOLDER}
 
-    def save_pretrained(self, save_directory: str | PathLike[str], **kwargs: Any) -> Any:
+    def save_pretrained(self, save_directory: str | PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
         if self.region_source is not None:
             self.region_source.save_pretrained(Path(save_directory, _SOURCE_FOLDER))
-        return super().save_pretrained(save_directory, **kwargs)
+        return super().save_pretrained(save_directory, push_to_hub, **kwargs)
 
     @classmethod
     def get_processor_dict(cls, pretrained_model_name_or_path: str | PathLike[str], **kwargs: Any) -> Any:

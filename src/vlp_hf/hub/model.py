@@ -1,0 +1,100 @@
+"""Saving and pushing a model."""
+
+import logging
+import shutil
+import tempfile
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+from vlp_hf.hub import readme, remote_code
+from vlp_hf.hub.card import THIS_FOLDER, card_text
+from vlp_hf.hub.history import Event, record
+from vlp_hf.hub.upload import create_repo, upload
+
+logger = logging.getLogger(__name__)
+
+_PUSH_OPTIONS = ("repo_id", "private", "token", "commit_message", "create_pr")
+# Apart from the models, so that a copy of one does not copy a region source too.
+_PROCESSORS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class HubModel:
+    """Goes before `PreTrainedModel`. Every save writes a card, and a push takes the processor along."""
+
+    config: Any
+    model_tags: list[str] | None
+    untrained_weights: frozenset[str] = frozenset()  # absent from the checkpoint, and not trained since
+    card_file: Path | None = None  # the card of the folder that these weights last came from or went to
+
+    def pair_with(self, processor: Any) -> Self:
+        """Name the processor that goes with this model into pushes and pipelines."""
+        _PROCESSORS[self] = processor
+        return self
+
+    def find_processor(self) -> Any:
+        """The processor that goes with this model, or None if that is not known."""
+        return _PROCESSORS.get(self)
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:  # whatever was known of the weights no longer holds
+            self.untrained_weights, self.card_file = frozenset(), None
+            record(self.config, Event(kind="trained"))
+        return super().train(mode)  # type: ignore[misc]
+
+    def save_pretrained(
+        self,
+        save_directory: str | PathLike[str],
+        is_main_process: bool = True,
+        push_to_hub: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """As in transformers, with a card and the file through which the Auto classes find this package."""
+        pushing = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
+        self.config.auto_map = remote_code.auto_map("AutoConfig", "AutoProcessor", "AutoImageProcessor")
+        super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]
+        if not is_main_process:
+            return
+        remote_code.save(save_directory)
+        self.write_card(save_directory)
+        if push_to_hub:
+            self.push_to_hub(pushing.pop("repo_id", Path(save_directory).name), **pushing)
+
+    def write_card(self, folder: str | PathLike[str], name: str = THIS_FOLDER, tags: list[str] | None = None) -> None:
+        """Write `README.md` for a model that is loaded by `name`, unless the user has edited that file."""
+        tags = [*(self.model_tags or ()), *(tags or ())]
+        readme.write(Path(folder), card_text(self, _PROCESSORS.get(self), name, tags))
+        self.card_file = Path(folder, readme.FILE).absolute()
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        processor: Any = None,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        max_shard_size: int | str = "50GB",
+        tags: str | list[str] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Upload the weights, processor and card in one commit.
+
+        Args:
+            processor: by default the one that this model was loaded, made or trained with.
+            options: `revision`, `commit_message`, `commit_description` and `create_pr`.
+        """
+        processor = processor or self.find_processor()
+        repo_id, card_file = create_repo(repo_id, private, token), self.card_file
+        with tempfile.TemporaryDirectory() as folder:
+            if card_file is not None and readme.is_edited(card_file):
+                shutil.copy(card_file, folder)
+            if processor is None:
+                logger.warning("This model's processor is not known. Pass processor=, or push it yourself.")
+            else:
+                self.pair_with(processor)
+                processor.save_pretrained(folder)
+            self.save_pretrained(folder, max_shard_size=max_shard_size)
+            self.write_card(folder, repo_id, [tags] if isinstance(tags, str) else tags)
+            self.card_file = card_file
+            return upload(folder, repo_id, token, **options)

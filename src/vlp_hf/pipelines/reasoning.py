@@ -1,0 +1,16 @@
+"""The `visual-reasoning` pipeline."""
+
+from typing import Any
+
+from vlp_hf.pipelines.base import FusionPipeline
+
+
+class VisualReasoningPipeline(FusionPipeline):
+    """`pipe(images=[left, right], statement=)` returns `[{"label", "score"}, ...]`, the likelier verdict first."""
+
+    model_task = "reasoning"
+    fields = ("images", "statement")
+
+    def _forward(self, inputs: Any, top_k: int = 2) -> list[list[dict[str, Any]]]:
+        logits = self.model(**inputs).logits
+        return self._best_labels(logits, logits.float().softmax(-1), top_k, "label")
