@@ -16,7 +16,7 @@ demo: install
 
 # One thread each: the models are tiny, so processes scale where threads do not.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist loadfile -rs
 
 lint: install
 	$(BIN)/ruff check .

@@ -50,6 +50,7 @@ from vlp_hf.modeling.vinvl import (
     VinVLModel,
     VinVLPreTrainedModel,
 )
+from vlp_hf.pictures import draw_answers, draw_detections, draw_gallery, draw_heat_map, word_attention
 from vlp_hf.pipelines import pipeline, register_pipelines
 from vlp_hf.processing.collators import (
     CaptioningCollator,
@@ -114,11 +115,16 @@ __all__ = [
     "VisualReasoningCollator",
     "convert_detector",
     "create",
+    "draw_answers",
+    "draw_detections",
+    "draw_gallery",
+    "draw_heat_map",
     "draw_regions",
     "load",
     "pipeline",
     "region_vectors",
     "register_approach",
+    "word_attention",
 ]
 
 register_approach(ViLTPreTrainedModel, ViLTProcessor)

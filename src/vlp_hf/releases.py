@@ -12,8 +12,8 @@ class Release(NamedTuple):
 
 
 _BY_ID = "Load by id"
-_FROM_VILT = "Releases of github.com/dandelin/ViLT; load the file"
-_FROM_OSCAR = "`VinVL_MODEL_ZOO.md` of github.com/microsoft/Oscar; load the folder"
+_FROM_VILT = "Download it from the authors' repository, dandelin/ViLT, and load the file"
+_FROM_OSCAR = "Download it from the model zoo of the authors' Oscar repository, and load the folder"
 _MATCHING = ("image-text-matching", "image-text-retrieval")
 
 RELEASES = (
@@ -39,7 +39,7 @@ RELEASES = (
         "vinvl_vg_x152c4.pth",
         "VinVL detector",
         "detection",
-        "README of github.com/microsoft/scene_graph_benchmark; convert with `--labels` and its label map",
+        "Download it and its label map from the authors' scene_graph_benchmark repository. Convert with `--labels`",
     ),
 )
 

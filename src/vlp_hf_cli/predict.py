@@ -1,4 +1,4 @@
-"""Answer questions about images, or caption them."""
+"""Run a model on images, or on every row of a table."""
 
 import argparse
 from pathlib import Path
@@ -6,39 +6,52 @@ from typing import Any
 
 from vlp_hf_cli._arguments import positive
 
+_ONE_ANSWER = ("visual-question-answering", "visual-reasoning", "visual-fill-mask")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a folder or Hub id")
-    parser.add_argument("images", nargs="+", type=Path, metavar="image", help="image files, or folders of them")
-    parser.add_argument("-q", "--question", action="append", help="asked of every image; may be repeated")
-    parser.add_argument("--top-k", type=positive, default=1, help="answers to show for each question")
-    parser.add_argument("--batch-size", type=positive, default=8)
+    parser.add_argument("images", nargs="*", metavar="image", help="files, folders or URLs; in pairs for reasoning")
+    parser.add_argument("-q", "--question", "--text", action="append", default=[], help="for every image; may repeat")
+    parser.add_argument("--table", type=Path, help="a CSV, TSV, JSON Lines or Parquet file, in place of images")
+    parser.add_argument("--output", type=Path, help="a new .csv or .jsonl file for the predictions")
+    parser.add_argument("--task", help="a pipeline's name; by default that of the model's head")
+    parser.add_argument("--top-k", type=positive, help="results for each input; by default 1 answer, or all objects")
+    parser.add_argument("--threshold", type=float, help="the lowest score of a detected object")
+    parser.add_argument("--batch-size", type=positive)
+    parser.add_argument("--device", help="such as cpu or cuda:0; by default an accelerator, if there is one")
+    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
 
 
-def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    import vlp_hf
-    from vlp_hf.processing.images import image_files
+def run(args: argparse.Namespace) -> Any:
+    from vlp_hf import InputError, prediction
+    from vlp_hf.pipelines import pipeline, resolve_task
 
-    images = [str(file) for path in args.images for file in image_files(path)]
-    model, processor = vlp_hf.load(args.model)
-    if model.task not in ("vqa", "captioning"):
-        raise vlp_hf.InputError(f"{args.model} has no head for questions or captions. Fine-tune it with vlp-hf train.")
-    if (model.task == "vqa") != bool(args.question):
-        raise vlp_hf.InputError(
-            f"{args.model} is a {model.task} model: {'drop' if args.question else 'add'} --question."
-        )
-    if args.question:
-        pipe = vlp_hf.pipeline("visual-question-answering", model, processor, top_k=args.top_k)
-        items = [{"image": image, "question": question} for image in images for question in args.question]
+    if bool(args.images) == bool(args.table) or (args.table and args.question):
+        raise InputError("Name either images, with any --question, or a --table.")
+    if args.output:
+        prediction.require_new_table(args.output)
+    given = {name: getattr(args, name) for name in ("top_k", "threshold", "batch_size", "device", "dtype")}
+    task = resolve_task(args.task, args.model)
+    options = {"top_k": 1} if task in _ONE_ANSWER else {}
+    pipe = pipeline(task, args.model, **options | {name: value for name, value in given.items() if value is not None})
+    if args.table:
+        rows = prediction.predict_table(pipe, args.table)
     else:
-        pipe, items = vlp_hf.pipeline("image-captioning", model, processor), [{"image": image} for image in images]
-    results = pipe(items, batch_size=args.batch_size)
-    return [item | {"predictions": predictions} for item, predictions in zip(items, results, strict=True)]
+        rows = prediction.predict_files(pipe, args.images, args.question)
+    if args.output is None:
+        return rows
+    prediction.write_table(rows, args.output)
+    return {"output": str(args.output), "rows": len(rows)}
 
 
-def show(rows: list[dict[str, Any]]) -> str:
-    def line(predictions: list[dict[str, Any]], **item: str) -> str:
-        said = (f"{each.get('answer', each.get('generated_text'))} ({each['score']:.2f})" for each in predictions)
-        return "  ".join([*item.values(), ", ".join(said)])
+def show(result: Any) -> str:
+    from vlp_hf.prediction import ranked
 
-    return "\n".join(line(**row) for row in rows)
+    def line(row: dict[str, Any]) -> str:
+        said = ", ".join(f"{name} ({score:.2f})" for name, score in ranked(row["predictions"]))
+        return "  ".join([*(str(value) for name, value in row.items() if name != "predictions"), said])
+
+    return (
+        "\n".join(map(line, result)) if isinstance(result, list) else "Wrote {rows} rows to {output}".format(**result)
+    )

@@ -14,9 +14,10 @@ from vlp_hf.pipelines.base import FusionPipeline
 from vlp_hf.pipelines.captioning import ImageCaptioningPipeline
 from vlp_hf.pipelines.fill_mask import VisualFillMaskPipeline
 from vlp_hf.pipelines.matching import ImageTextMatchingPipeline
-from vlp_hf.pipelines.object_detection import ObjectDetectionPipeline, RegionFeaturesPipeline
+from vlp_hf.pipelines.object_detection import ObjectDetectionPipeline
 from vlp_hf.pipelines.question_answering import VisualQuestionAnsweringPipeline
 from vlp_hf.pipelines.reasoning import VisualReasoningPipeline
+from vlp_hf.pipelines.region_features import RegionFeaturesPipeline
 from vlp_hf.pipelines.retrieval import ImageTextRetrievalPipeline
 from vlp_hf.releases import default_model
 
@@ -61,9 +62,7 @@ def pipeline(task: str | None = None, model: Any = None, processor: Any = None, 
     `transformers.pipeline`, such as `device`, `dtype`, `revision` and `batch_size`, and the task's own options.
     """
     loading, kwargs = split_hub_options(kwargs)
-    task = _task_of(model, loading) if task is None else _ALIASES.get(task, task)
-    if task not in PIPELINES:
-        raise InputError(f"There is no task {task}. Choose from {', '.join(PIPELINES)}.")
+    task = resolve_task(task, model, **loading)
     if model is None and (model := default_model(task)) is None:
         raise InputError(f"No released model for {task} is on the Hub. Name one: pass model=.")
     loading |= kwargs.pop("model_kwargs", None) or {}
@@ -78,7 +77,12 @@ def pipeline(task: str | None = None, model: Any = None, processor: Any = None, 
     return PIPELINES[task](model, processor, task=task, **kwargs)
 
 
-def _task_of(model: Any, hub_options: dict[str, Any]) -> str:
+def resolve_task(task: str | None, model: Any, **hub_options: Any) -> str:
+    """The full name of `task`, or without one the task of the model's head."""
+    if task is not None:
+        if (task := _ALIASES.get(task, task)) not in PIPELINES:
+            raise InputError(f"There is no task {task}. Choose from {', '.join(PIPELINES)}.")
+        return task
     if model is None:
         raise InputError(f"Name a model, or one of the tasks {', '.join(PIPELINES)}.")
     if isinstance(model, str | PathLike):

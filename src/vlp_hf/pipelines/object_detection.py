@@ -1,4 +1,4 @@
-"""The `region-features` and `object-detection` pipelines."""
+"""The `object-detection` pipeline, and what it shares with `region-features`."""
 
 from os import PathLike
 from typing import Any
@@ -7,10 +7,8 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from vlp_hf.checkpoints import split_hub_options
 from vlp_hf.errors import InputError
-from vlp_hf.modeling.detector import VinVLForObjectDetection
 from vlp_hf.pipelines.base import BatchPipeline
 from vlp_hf.processing.images import read_image
-from vlp_hf.processing.regions import DEFAULT_BACKBONE, DetectorSource, HubDetectorSource, Regions, RegionSource
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
@@ -35,26 +33,6 @@ class DetectorPipeline(BatchPipeline):
             return model, AutoImageProcessor.from_pretrained(name_or_path, **split_hub_options(kwargs)[0])
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load {name_or_path} as a detector: {str(error).splitlines()[0]}") from error
-
-
-class RegionFeaturesPipeline(DetectorPipeline):
-    """An image to its `Regions`: `boxes`, `labels`, `scores`, `attributes` and `features`.
-
-    `pipe(image, boxes=[[10, 20, 200, 300]])` describes those boxes in place of the detector's own. With a detector
-    that is not VinVL's, features are pooled from the timm ResNet named by `backbone`.
-    """
-
-    def __init__(self, *args: Any, backbone: str = DEFAULT_BACKBONE, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.source: RegionSource = (
-            DetectorSource(self.model, self.image_processor)
-            if isinstance(self.model, VinVLForObjectDetection)
-            else HubDetectorSource(self.model, self.image_processor, backbone)
-        )
-
-    def _forward(self, inputs: Any, boxes: Any = None) -> list[Regions]:
-        (images,) = inputs
-        return self.source(images, None if boxes is None else [boxes] * len(images))
 
 
 class ObjectDetectionPipeline(DetectorPipeline):

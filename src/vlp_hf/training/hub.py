@@ -71,7 +71,9 @@ class HubTrainer(transformers.Trainer):
         given = {"language": language, "license": license, "tags": _listed(tags)}
         self._run["metadata"] = self._run.get("metadata", {}) | {name: value for name, value in given.items() if value}
         self._record()
-        if self.is_world_process_zero():
+        if not isinstance(self.model, HubModel):  # such as peft's, which has a card of its own
+            super().create_model_card(language, license, tags, dataset_tags=dataset_tags, dataset=dataset)
+        elif self.is_world_process_zero():
             self.model.config.save_pretrained(self.args.output_dir)
             self.model.write_card(self.args.output_dir, self.hub_model_id or THIS_FOLDER)
 

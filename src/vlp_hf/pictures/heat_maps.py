@@ -1,0 +1,65 @@
+"""Where in an image a text's words look: at patches, grid cells or regions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from vlp_hf.errors import InputError
+from vlp_hf.pictures.layout import fitted, titled
+from vlp_hf.pipelines.inputs import fetched
+
+_SIDE = 384
+_DIMMED = 0.2  # the brightness of what gets no attention
+_GLOW, _GLOW_COLOUR = 0.3, (255, 200, 80)
+
+
+class WordAttention(NamedTuple):
+    boxes: Tensor  # (visual, 4): x1, y1, x2, y2 as fractions of the image
+    weights: Tensor  # (visual,), which sum to 1
+
+
+@torch.no_grad()
+def word_attention(model: Any, image: Any, text: str, words: str | None = None, processor: Any = None) -> WordAttention:
+    """The attention that `words` of `text`, by default all of them, pay to each visual token.
+
+    It is the mean over words, heads and layers. That shows what the model reads, and does not explain its answer.
+    """
+    if (processor := processor or model.find_processor()) is None:
+        raise InputError("This model's processor is not known. Pass processor=.")
+    max_length = min(processor.max_length, model.config.max_position_embeddings)
+    inputs = processor(fetched([image]), text, max_length=max_length).to(model.device)
+    encoded = {name: inputs.pop(name) for name in ("input_ids", "attention_mask", "token_type_ids")}
+    chosen = _places_of(text if words is None else words, encoded, processor, whole=words is None)
+    visual = model.base_model.embed_images(**inputs)
+    attentions = model.base_model(**encoded, visual_tokens=visual, output_attentions=True).attentions
+    start = encoded["input_ids"].shape[1] + visual.num_global
+    weights = torch.cat(attentions)[:, :, chosen, start:].float().mean((0, 1, 2))
+    return WordAttention(visual.boxes[0, visual.num_global :].float().cpu(), (weights / weights.sum()).cpu())
+
+
+def draw_heat_map(model: Any, image: Any, text: str, words: str | None = None, processor: Any = None) -> Image.Image:
+    """The image, lit where `word_attention` is high and dimmed elsewhere."""
+    (image,) = fetched([image])
+    boxes, weights = word_attention(model, image, text, words, processor)
+    photo = fitted(image, _SIDE)
+    heat = np.zeros((photo.height, photo.width, 1), np.float32)
+    corners = (boxes.clamp(0, 1) * torch.tensor(photo.size * 2)).round().int().tolist()
+    for (left, top, right, bottom), weight in zip(corners, weights.tolist(), strict=True):
+        heat[top:bottom, left:right] = heat[top:bottom, left:right].clip(min=weight)  # regions may overlap
+    heat /= heat.max() or 1
+    lit = np.asarray(photo) * (_DIMMED + (1 - _DIMMED) * heat)
+    lit += _GLOW * heat * (_GLOW_COLOUR - lit)
+    return titled(Image.fromarray(lit.astype(np.uint8)), words or text)
+
+
+def _places_of(words: str, encoded: dict[str, Tensor], processor: Any, whole: bool) -> list[int]:
+    """The positions of `words` in the text, wherever they occur."""
+    tokens = encoded["input_ids"][encoded["token_type_ids"] == 0][1:-1].tolist()
+    wanted = tokens if whole else processor.encode_text([words])["input_ids"][0, 1:-1].tolist()
+    starts = [start for start in range(len(tokens)) if tokens[start : start + len(wanted)] == wanted]
+    if not (wanted and starts):
+        raise InputError(f"A heat map needs words that are in the text; got {words!r}.")
+    return [1 + start + offset for start in starts for offset in range(len(wanted))]

@@ -1,0 +1,122 @@
+"""Predictions for files and tables, as plain rows."""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vlp_hf.data.layouts.columns import match_headers
+from vlp_hf.data.layouts.tables import _records
+from vlp_hf.data.source import Source
+from vlp_hf.errors import InputError
+from vlp_hf.pictures.results import name_of
+from vlp_hf.pipelines.inputs import is_url
+from vlp_hf.processing.images import image_files
+
+Row = dict[str, Any]
+
+_RETRIEVAL = "image-text-retrieval"
+_DATA_TASKS = {"visual-question-answering": "vqa", "visual-reasoning": "reasoning"}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list[Row]:
+    """Each text with each image, or group of images for reasoning. `names` are files, folders or URLs."""
+    images: list[Any] = [str(file) for name in names for file in ([name] if is_url(name) else image_files(Path(name)))]
+    if (len(pipe.fields) > 1) != bool(texts):
+        raise InputError(f"The task is {pipe.task}: {'drop' if texts else 'add'} --question or --text.")
+    if pipe.task == _RETRIEVAL:
+        return _predict(pipe, [{"text": text} for text in texts], images)
+    if "images" in pipe.fields:
+        size = pipe.model.config.num_images
+        if len(images) % size:
+            raise InputError(f"Each statement needs {size} images; got {len(images)}.")
+        images = [images[start : start + size] for start in range(0, len(images), size)]
+    values = [(image, text) for image in images for text in texts or [""]]
+    return _predict(pipe, [dict(zip(pipe.fields, each, strict=False)) for each in values])
+
+
+def predict_table(pipe: Any, path: Path) -> list[Row]:
+    """A table's rows with their `predictions`. Retrieval ranks all of the table's images for each row's text."""
+    source = Source(path, _DATA_TASKS.get(pipe.task, "captions"))
+    if not source.is_file:
+        raise InputError(f"{path} is not a file. Name a CSV, TSV, JSON Lines or Parquet table.")
+    fields = ("image", "text") if pipe.task == _RETRIEVAL else pipe.fields
+    records, items = [], []
+    with source.reporting():
+        for record in _records(source, path):
+            items.append({field: _cell(source, record, field) for field in fields})
+            records.append({name: value for name, value in record.items() if not isinstance(value, bytes | Mapping)})
+    if not items:
+        raise InputError(f"{path} has no rows.")
+    images = list({str(item["image"]): item["image"] for item in items}.values()) if pipe.task == _RETRIEVAL else None
+    rows = _predict(pipe, items, images)
+    return [record | {"predictions": row["predictions"]} for record, row in zip(records, rows, strict=True)]
+
+
+def _cell(source: Source, record: Mapping[str, Any], field: str) -> Any:
+    headers = match_headers(source, record).get("caption" if field == "text" else field)
+    if not headers:
+        raise InputError(f"no column {field!r} among {list(record)}. Rename one.")
+    values = [record[header] for header in headers]
+    if any(value is None or value == "" for value in values):
+        raise InputError(f"the {field} cell is empty. Fill it in, or remove the row.")
+    if field == "images":
+        images = values if len(values) > 1 else json.loads(values[0]) if isinstance(values[0], str) else values[0]
+        return [_image(source, image) for image in images]
+    return _image(source, values[0]) if field == "image" else str(values[0])
+
+
+def _image(source: Source, cell: Any) -> Any:
+    image = cell.get("bytes") or cell["path"] if isinstance(cell, Mapping) else cell
+    if isinstance(image, bytes):
+        return image
+    if not (file := source.path.parent / image.strip()).is_file():
+        raise InputError(f"there is no image {image}. Give a path from the table's folder; a URL is not fetched.")
+    return str(file)
+
+
+def _predict(pipe: Any, items: list[Row], gallery: list[Any] | None = None) -> list[Row]:
+    results = pipe(items) if gallery is None else pipe([item["text"] for item in items], gallery)
+    return [item | {"predictions": _plain(result)} for item, result in zip(items, results, strict=True)]
+
+
+def _plain(value: Any) -> Any:
+    """`value` as JSON can hold it."""
+    return json.loads(json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else None))
+
+
+def ranked(predictions: Any) -> list[tuple[str, float]]:
+    """Any pipeline's result for one input, as names and scores."""
+    if isinstance(predictions, Mapping):
+        if "labels" in predictions:
+            return list(zip(predictions["labels"], predictions["scores"], strict=True))
+        predictions = [predictions]
+    if predictions and isinstance(predictions[0], list):  # one list for each mask
+        return [pair for each in predictions for pair in ranked(each)]
+    return [(each.get("image") or name_of(each), each["score"]) for each in predictions]
+
+
+def require_new_table(path: Path) -> None:
+    if path.suffix not in (".csv", ".jsonl") or path.exists() or not path.parent.is_dir():
+        raise InputError(f"The output {path} must be a new .csv or .jsonl file in a folder that exists.")
+
+
+def write_table(rows: list[Row], path: Path) -> None:
+    """JSON Lines hold everything. A CSV file holds each row's best `prediction` and its `score`."""
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows), "utf-8")
+        return
+    columns = list(dict.fromkeys(name for row in rows for name in row if name != "predictions"))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_as_text, [*columns, "prediction", "score"]))
+        for row in rows:
+            best = next(iter(ranked(row["predictions"])), ("", ""))
+            writer.writerow(map(_as_text, [*map(row.get, columns), *best]))
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a cell as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
