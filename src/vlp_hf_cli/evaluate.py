@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from vlp_hf_cli._arguments import positive
+from vlp_hf_cli._ranks import reported_once
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     )
     options: dict[str, Any] = {name: getattr(args, name) for name in names}
     options["data_options"] = args.images and {"images": args.images}
-    return evaluate(args.model, args.data, args.task, args.split, **options)
+    return reported_once(evaluate(args.model, args.data, args.task, args.split, **options))
 
 
 def show(results: dict[str, Any]) -> str:

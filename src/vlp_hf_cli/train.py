@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from vlp_hf_cli._ranks import reported_once
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", help="a YAML file, or a shipped recipe such as vilt/vqa")
@@ -12,4 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from vlp_hf.training import load_recipe, train
 
-    return train(load_recipe(args.recipe, args.overrides))
+    return reported_once(train(load_recipe(args.recipe, args.overrides)))

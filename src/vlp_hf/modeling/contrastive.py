@@ -76,8 +76,6 @@ class ContrastiveHead(nn.Module):
 
         # Hard negatives from the first step stall the matching head, so draws go from uniform to similar.
         hardness = (self.num_steps / config.hard_negative_steps).clamp(max=1) if config.hard_negative_steps else 0
-        if self.training:
-            self.num_steps += 1
         rivalry = hardness * (images @ texts.T).detach().float() / config.temperature
         return Contrast(loss, rivalry.masked_fill(image_keys[:, None] == image_keys, -math.inf))
 

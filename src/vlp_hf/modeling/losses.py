@@ -63,7 +63,7 @@ def contrastive_loss(
 def word_patch_alignment_loss(
     words: Tensor, patches: Tensor, word_mask: Tensor, patch_mask: Tensor, matched: Tensor
 ) -> Tensor:
-    """Pull the words and patches of `matched` `(batch,)` pairs together and push the others apart (ViLT, 3.2)."""
+    """Pull the words and patches of `matched` `(batch,)` pairs together and push the others apart, as in ViLT."""
     distance, _ = optimal_transport(words, patches, word_mask, patch_mask)
     return torch.where(matched, distance, -distance).mean()
 

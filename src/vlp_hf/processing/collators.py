@@ -2,7 +2,8 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import cycle, islice
@@ -16,6 +17,7 @@ from torch import Tensor
 from vlp_hf.errors import InputError
 from vlp_hf.processing import masking
 from vlp_hf.processing.donors import Donors, Row
+from vlp_hf.processing.images import UnreadableImage
 from vlp_hf.processing.processor import FusionProcessor
 
 Batch = dict[str, Tensor]
@@ -169,6 +171,11 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
             return Counter(answers).most_common(1)[0][0]
         return self.processor.tags(self.processor.read([row["image"]])[0] if image is None else image)
 
+    def _donated_tags(self, donors: Iterable[Row]) -> Iterator[str]:
+        for donor in donors:
+            with suppress(UnreadableImage):  # it is reported when its own row comes up
+                yield self._tags(donor)
+
     def _pollute(
         self, rows: Sequence[Row], true: Sequence[tuple[str, str]], share: float
     ) -> tuple[list[tuple[str, str]], Tensor]:
@@ -179,7 +186,7 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
             (text, tags), (key, truths) = true[place], known[place]
             donors = self.donors.other_than(key)
             if tags and (not three_way or random.random() < 0.5):
-                kind, false = _TAGS_POLLUTED, ((text, new) for new in map(self._tags, donors) if new != tags)
+                kind, false = _TAGS_POLLUTED, ((text, new) for new in self._donated_tags(donors) if new != tags)
             else:
                 kind, false = _TEXT_POLLUTED, ((new, tags) for new in map(text_of, donors) if new not in truths)
             if pair := next(false, None):

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,13 @@ ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray | torch.Ten
 
 MAX_PIXELS = 150_000_000
 _CHANNEL_COUNTS = (1, 3, 4)
+_UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl")  # reported as unreadable, rather than passed over
+
+
+class UnreadableImage(InputError):
+    """An image that is missing, damaged or too large. `source` is the object that was given for it."""
+
+    source: Any = None
 
 
 def read_image(source: ImageSource) -> Image.Image:
@@ -36,9 +43,14 @@ def read_image(source: ImageSource) -> Image.Image:
         file = (source.get("bytes") or source["path"]) if isinstance(source, Mapping) else source
         with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
             return _to_rgb(image)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read the image {_name(source)}: {cause}") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        cause = "it is not in a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = getattr(error, "strerror", None) or cause
+        unreadable = UnreadableImage(f"Cannot read the image {_name(source)}: {cause}")
+        unreadable.source = source
+        raise unreadable from error
 
 
 def _name(source: ImageSource) -> str:
@@ -97,7 +109,17 @@ def image_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-    found = (file for file in path.rglob("[!.]*") if file.suffix.lower() in suffixes and not file.is_dir())
-    if files := sorted(found):
+    suffixes.update(_UNSUPPORTED_SUFFIXES)
+    if files := sorted(path / name for name in walk(path) if Path(name).suffix.lower() in suffixes):
         return files
     raise InputError(f"{path} holds no images.")
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """The relative paths of the files under a folder, in order, without hidden ones. Links are followed."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        above = {path.resolve() for path in (here, *here.parents)}  # a link back to one of these would never end
+        folders[:] = sorted(name for name in folders if name[0] != "." and (here / name).resolve() not in above)
+        prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
+        yield from (prefix + name for name in sorted(files) if name[0] != ".")

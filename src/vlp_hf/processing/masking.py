@@ -1,4 +1,4 @@
-"""Choosing tokens and patches to hide. Draws come from `random`, which data loaders seed for each worker."""
+"""Choosing tokens and patches to hide. Draws come from `random`, which our Trainer seeds for each batch."""
 
 import random
 from collections import defaultdict

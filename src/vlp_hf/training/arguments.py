@@ -1,6 +1,7 @@
 """A recipe's `TrainingArguments`, fitted to the devices at hand."""
 
 import logging
+from typing import Any
 
 import torch
 from transformers import TrainingArguments
@@ -16,7 +17,7 @@ _COUNTS = ("per_device_train_batch_size", "gradient_accumulation_steps", "num_tr
 
 def training_arguments(recipe: Recipe) -> TrainingArguments:
     on_cpu = not torch.accelerator.is_available()
-    settings = _DEFAULTS | {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu} | recipe.training
+    settings: dict[str, Any] = _DEFAULTS | {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu} | recipe.training
     if settings.get("bf16") == "auto":
         settings["bf16"] = _has_native_bf16()
     settings = parse_fields(settings, TrainingArguments, "training", hidden=["output_dir"])

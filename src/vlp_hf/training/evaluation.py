@@ -1,25 +1,25 @@
-"""Running a model over a data set, for each task's metric."""
+"""Running a model over a data set, for each task's metric. Processes share the work, and each gets all the results."""
 
-import random
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 import pydantic
 import torch
-from torch.utils.data import DataLoader
+from torch import Tensor
 
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines.captioning import ImageCaptioningPipeline
 from vlp_hf.pipelines.embedders import embedder_for
 from vlp_hf.pipelines.question_answering import VisualQuestionAnsweringPipeline
-from vlp_hf.pipelines.scoring import progress, score_all_pairs, score_pairs, shortlist
+from vlp_hf.pipelines.scoring import progress, score_pairs, shortlist
 from vlp_hf.processing.collators import MaskedLMCollator, PreTrainingCollator, VisualReasoningCollator
+from vlp_hf.training import ranks
 from vlp_hf.training.predictions import Answers, Captions, Losses, Rankings, TwoStageRankings, Verdicts
 from vlp_hf.training.recipe import Section
 from vlp_hf.training.rows import Rows
-from vlp_hf.training.trainer import named_losses
+from vlp_hf.training.seeds import seed_for, seeded
 
 
 class Evaluation(Section):
@@ -36,32 +36,47 @@ class Evaluation(Section):
 
 def predict_answers(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Answers:
     pipe = VisualQuestionAnsweringPipeline(model, processor, device=model.device)
-    results = progress(pipe(iter(rows), top_k=1, batch_size=options.batch_size), "Answering", len(rows))
-    return Answers(rows, [best["answer"] for (best,) in results])
+
+    def answer(share: Any) -> Iterable[str]:
+        results = pipe(iter(share), top_k=1, batch_size=options.batch_size)
+        return (best["answer"] for (best,) in progress(results, "Answering", len(share)))
+
+    return Answers(rows, ranks.map_shares(answer, rows))
 
 
 def predict_verdicts(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Verdicts:
-    outputs = _outputs(model, VisualReasoningCollator(processor, model.config), rows, options)
-    return Verdicts(rows, torch.cat([output.logits.argmax(1) for _, output in outputs]).tolist())
+    collator = VisualReasoningCollator(processor, model.config)
+    batches = _map_batches(lambda _, output: output.logits.argmax(1).tolist(), model, collator, rows, options)
+    return Verdicts(rows, list(chain.from_iterable(batches)))
 
 
 def predict_rankings(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Rankings | TwoStageRankings:
     (images, _), captions = rows.distinct_images(), rows.column("caption")
+
+    def score(wanted: Tensor) -> Tensor:
+        def columns(share: Any) -> Tensor:
+            return score_pairs(
+                model,
+                processor,
+                share,
+                captions,
+                wanted[:, share.indices.start : share.indices.stop],
+                options.batch_size,
+            )
+
+        return torch.cat(ranks.share_out(columns, images), 1)
+
     if options.shortlist is None and options.retriever is None:
-        scores = score_all_pairs(model, processor, images, captions, options.batch_size)
-        return Rankings(rows, scores, options.folds)
+        return Rankings(rows, score(torch.tensor(True).expand(len(captions), len(images))), options.folds)
     if options.folds > 1:
         raise InputError("Folds need every pair's score. Drop either folds or the shortlist.")
     embedder, size = embedder_for(model, processor, options.retriever), options.shortlist or 16
-    # A retriever reads pixels, not regions.
-    image_vectors = embedder.embed_images(
-        images if options.retriever is None else Rows(rows.dataset).distinct_images()[0]
-    )
-    text_vectors = embedder.embed_texts(captions, options.batch_size)
+    pictures = images if options.retriever is None else Rows(rows.dataset).distinct_images()[0]  # not regions
+    image_vectors = torch.cat(ranks.share_out(embedder.embed_images, pictures))
+    text_vectors = torch.cat(ranks.share_out(lambda share: embedder.embed_texts(share, options.batch_size), captions))
     with torch.autocast("cpu", enabled=False):
         similarities = text_vectors @ image_vectors.T / embedder.temperature
-    wanted = shortlist(similarities, size, 0) | shortlist(similarities, size, 1)
-    scores = score_pairs(model, processor, images, captions, wanted, options.batch_size)
+    scores = score(shortlist(similarities, size, 0) | shortlist(similarities, size, 1))
     rankings = TwoStageRankings(rows, scores, similarities, size, model.config.rerank_weight)
     if options.rerank_weight == "tune":
         rankings.rerank_weight = model.config.rerank_weight = rankings.best_rerank_weight()
@@ -71,11 +86,13 @@ def predict_rankings(model: Any, processor: Any, rows: Rows, options: Evaluation
 
 
 def predict_captions(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Captions:
-    images, _ = rows.distinct_images()
-    results = ImageCaptioningPipeline(model, processor, device=model.device)(
-        iter(images), batch_size=options.batch_size
-    )
-    return Captions(rows, [best["generated_text"] for (best,) in progress(results, "Captioning", len(images))])
+    pipe = ImageCaptioningPipeline(model, processor, device=model.device)
+
+    def caption(share: Any) -> Iterable[str]:
+        results = pipe(iter(share), batch_size=options.batch_size)
+        return (best["generated_text"] for (best,) in progress(results, "Captioning", len(share)))
+
+    return Captions(rows, ranks.map_shares(caption, rows.distinct_images()[0]))
 
 
 def masked_lm_losses(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Losses:
@@ -88,29 +105,36 @@ def pretraining_losses(model: Any, processor: Any, rows: Rows, options: Evaluati
 
 def _mean_losses(model: Any, collator: Any, rows: Rows, options: Evaluation) -> Losses:
     """Each loss and the matching accuracy, on the same masks and false pairs every time."""
+
+    def measure(batch: dict[str, Tensor], output: Any) -> dict[str, tuple[float, int]]:
+        means = {name: (output[name].item(), count) for name, count in model.count_targets(batch).items()}
+        if "match_loss" in means:
+            right = output.match_logits.argmax(1) == batch["match_labels"]
+            means["match_accuracy"] = right.float().mean().item(), len(right)
+        return means
+
     totals: dict[str, float] = defaultdict(float)
-    with _fixed_draws():
-        for batch, output in _outputs(model, collator, rows, options):
-            values = {"loss": output.loss, **named_losses(output)}
-            if "match_loss" in values:
-                values["match_accuracy"] = (output.match_logits.argmax(1) == batch["match_labels"]).float().mean()
-            for name, value in values.items():
-                totals[name] += value.item() * len(batch["labels"]) / len(rows)
-    return Losses(rows, dict(totals))
+    counts = Counter[str]()
+    for measured in _map_batches(measure, model, collator, rows, options):
+        for name, (mean, count) in measured.items():
+            totals[name] += mean * count
+            counts[name] += count
+    means = {name: total / max(counts[name], 1) for name, total in totals.items()}
+    return Losses(rows, {"loss": sum(weight * means[name] for name, weight in model.loss_weights.items())} | means)
 
 
 @torch.no_grad()
-def _outputs(model: Any, collator: Any, rows: Any, options: Evaluation) -> Iterator[tuple[dict[str, Any], Any]]:
-    for batch in progress(DataLoader(rows, options.batch_size, collate_fn=collator), "Evaluating"):
-        batch = {name: tensor.to(model.device) for name, tensor in batch.items()}
-        yield batch, model(**batch)
+def _map_batches(
+    read: Callable[[dict[str, Tensor], Any], Any], model: Any, collator: Any, rows: Rows, options: Evaluation
+) -> list[Any]:
+    """`read(batch, output)` for each batch. A batch's draws depend on its place alone."""
 
+    def run(start: int) -> Any:
+        with seeded(seed_for("evaluation", start)):
+            batch = collator([rows[row] for row in range(len(rows))[start : start + options.batch_size]])
+            batch = {name: tensor.to(model.device) for name, tensor in batch.items()}
+            return read(batch, model(**batch))
 
-@contextmanager
-def _fixed_draws() -> Iterator[None]:
-    state = random.getstate()
-    random.seed(0)
-    try:
-        yield
-    finally:
-        random.setstate(state)
+    return ranks.map_shares(
+        lambda starts: map(run, progress(starts, "Evaluating")), range(0, len(rows), options.batch_size)
+    )

@@ -16,3 +16,4 @@ class Job:
     eval_dataset: Any = None
     score: Callable[[Any, Any], dict[str, float]] | None = None  # of the model, on `eval_dataset`
     sampler: Sampler | None = None
+    max_unreadable: float = 0.0

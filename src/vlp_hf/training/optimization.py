@@ -35,12 +35,14 @@ class MixedOptimizer(torch.optim.Optimizer):
 
 
 def freeze_groups(model: nn.Module, optimization: Optimization) -> None:
+    """Freeze the groups that ask for it, and the model's idle parts, whose gradients DDP would wait for."""
+    idle = getattr(model, "idle_modules", ())
     names = [name for name, _ in model.named_parameters()]
     for group in optimization.groups:
         if not any(map(group.match.search, names)):
             raise InputError(f"The optimiser group {group.match.pattern} matches no parameter, such as {names[-1]}.")
     for name, parameter in model.named_parameters():
-        if _settings_of(name, optimization).get("frozen"):
+        if name.startswith(idle) or _settings_of(name, optimization).get("frozen"):
             parameter.requires_grad_(False)
 
 

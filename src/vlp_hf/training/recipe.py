@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 import yaml
@@ -15,6 +15,7 @@ from vlp_hf.errors import InputError
 
 SHIPPED = Path(str(resources.files("vlp_hf") / "recipes"))
 
+_Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 _NUMBER = int | pydantic.FiniteFloat
 _SCALARS: dict[Any, Any] = {bool: bool, int: int, int | None: int | None, float: _NUMBER, float | None: _NUMBER | None}
 
@@ -76,7 +77,7 @@ class Optimization(Section):
 
     groups: list[ParameterGroup] = []
     momentum: float = 0.9  # of SGD
-    lr_drops: list[float] = []  # shares of the run at which every rate is divided by 10; replaces `lr_scheduler_type`
+    lr_drops: list[_Share] = []  # shares of the run at which every rate is divided by 10; replaces `lr_scheduler_type`
     warmup_start: float = 0.0  # with `lr_drops`, the share of the full rate at which the warm-up starts
 
 
@@ -93,6 +94,12 @@ class Recipe(Section):
     optimizer: Optimization = Optimization()
     global_batch_size: pydantic.PositiveInt | None = None  # rows in one step, over all processes
     training: dict[str, Any] = {}  # fields of `TrainingArguments`
+
+    def described(self) -> dict[str, Any]:
+        """The settings that make the run what it is, with no secret."""
+        return self.model_dump(
+            mode="json", exclude={"overwrite": True, "training": {"hub_token"}}, exclude_defaults=True
+        )
 
 
 def load_recipe(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
@@ -155,5 +162,5 @@ _Loader.add_implicit_resolver(
 def _parse(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{source} is not valid YAML: {error}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from error

@@ -10,10 +10,11 @@ from datasets import Dataset
 from huggingface_hub import cached_assets_path
 from PIL import Image
 
-from vlp_hf.data import undecoded
+from vlp_hf.data import load_dataset, undecoded
 from vlp_hf.data.region_store import RegionStore, extract_regions
 from vlp_hf.data.schema import column_values
 from vlp_hf.errors import InputError
+from vlp_hf.training import ranks
 
 
 @dataclass
@@ -32,8 +33,12 @@ class Rows(Sequence[dict[str, Any]]):
         if self.regions is None:
             return row
         if "images" in row:
-            return row | {"images": [self.regions[image_id] for image_id in row["image_ids"]]}
-        return row | {"image": self.regions[row["image_id"]]}
+            return row | {"images": list(map(self._regions_of, row["image_ids"], row["images"]))}
+        return row | {"image": self._regions_of(row["image_id"], row["image"])}
+
+    def _regions_of(self, image_id: str, image: Any) -> Any:
+        """An image that extraction could not read stays as it is, for the collator to report."""
+        return self.regions[image_id] if self.regions is not None and image_id in self.regions else image
 
     def column(self, name: str) -> list[Any]:
         return list(column_values(self.dataset, name))
@@ -70,7 +75,7 @@ class Rows(Sequence[dict[str, Any]]):
         try:
             with Image.open(io.BytesIO(image["bytes"]) if image["bytes"] else image["path"]) as header:
                 return header.width / header.height
-        except (KeyError, OSError, Image.DecompressionBombError):  # the collator reports what is wrong with it
+        except Exception:  # the collator reports what is wrong with it
             return 1.0
 
 
@@ -85,15 +90,25 @@ class _Images(Sequence[Any]):
         return self.rows[index]["image"]
 
 
+def load_evaluation_set(source: Any, task: str, split: str | None, options: dict[str, Any]) -> Dataset:
+    """By default the validation split, or the only table."""
+    with ranks.main_first():
+        dataset = load_dataset(source, task, split, **options)
+    if isinstance(dataset, dict) and "validation" not in dataset:
+        raise InputError(f"{source} has the splits {', '.join(dataset)}. Choose one with --split.")
+    return dataset["validation"] if isinstance(dataset, dict) else dataset
+
+
 def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any) -> Rows:
-    """For a processor with a region source, run it once over each image. Later runs find the regions in the store."""
+    """For a processor with a region source, run it once over each image, sharing the work among processes.
+
+    Later runs find the regions in the store.
+    """
     source = getattr(processor, "region_source", None)
     if source is None or "features" in rows.first_image(0):
         return rows
     processor.check_source(source.fingerprint)
     folder = Path(cache_dir or cached_assets_path("vlp_hf"), "regions", source.fingerprint)
-    store = extract_regions(source.to(device), rows.dataset, folder)
-    ids = (image_id for each in rows.image_ids() for image_id in (each if isinstance(each, tuple) else [each]))
-    if lost := next((image_id for image_id in ids if image_id not in store), None):
-        raise InputError(store.unreadable[lost])
-    return replace(rows, regions=store)
+    extract_regions(source.to(device), rows.dataset, folder, shard=ranks.rank(), num_shards=ranks.count())
+    ranks.wait()
+    return replace(rows, regions=RegionStore(folder))

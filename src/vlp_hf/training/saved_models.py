@@ -4,14 +4,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from vlp_hf import zoo
-from vlp_hf.data import load_dataset
+from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.errors import InputError
+from vlp_hf.modeling.detector import VinVLDetectorConfig
+from vlp_hf.training import ranks
 from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.predictions import Scores
-from vlp_hf.training.rows import Rows, with_regions
+from vlp_hf.training.rows import Rows, load_evaluation_set, with_regions
+from vlp_hf.training.tasks import detection
 from vlp_hf.training.tasks.fusion import TASKS
 
 
@@ -28,7 +29,7 @@ def evaluate(
     data_options: dict[str, Any] | None = None,
     **settings: Any,
 ) -> Scores:
-    """Score a model on a data set, with 95% intervals.
+    """Score a model on a data set; all but a detector with 95% intervals. Under torchrun, the processes share the work.
 
     Args:
         source, split, data_options: as for `load_dataset`. The default split is validation, or the only one.
@@ -40,24 +41,26 @@ def evaluate(
     options.check_split(split)
     if submission is not None and (Path(submission).exists() or not Path(submission).parent.is_dir()):
         raise InputError(f"The submission {submission} must be a new file in a folder that exists.")
+    if open_checkpoint(name_or_path).model_type == VinVLDetectorConfig.model_type:
+        if submission is not None or task not in (None, "detection"):
+            raise InputError(f"{name_or_path} is a detector, which has no other task and no submission file.")
+        return detection.evaluate(str(name_or_path), source, split, max_images, **data_options or {})
+    device = ranks.join()
     model, processor = zoo.load(name_or_path, task, dtype=dtype)
     if model.task not in TASKS:
         raise InputError(f"{name_or_path} has no head to evaluate. Fine-tune it first.")
     if submission is not None and model.task not in ("vqa", "reasoning", "captioning"):
         raise InputError(f"The task {model.task} has no submission file.")
     zoo.require_trained(model)
-    model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    model.to(device)
 
-    dataset = load_dataset(source, TASKS[model.task].data_task, split, **data_options or {})
-    if isinstance(dataset, dict):
-        if "validation" not in dataset:
-            raise InputError(f"{source} has the splits {', '.join(dataset)}. Choose one with --split.")
-        dataset = dataset["validation"]
+    dataset = load_evaluation_set(source, TASKS[model.task].data_task, split, data_options or {})
     rows = with_regions(Rows(dataset).of_first_images(max_images), processor, None, model.device)
     predictions = TASKS[model.task].predict(model, processor, rows, options)
     results: Scores = {"examples": len(rows)}
     if submission is not None:
-        predictions.write_submission(Path(submission), gqa)
+        if ranks.rank() == 0:
+            predictions.write_submission(Path(submission), gqa)
         results["submission"] = str(submission)
     if submission is None or predictions.has_references:
         results |= predictions.scores(intervals=True)

@@ -1,5 +1,6 @@
 """What the task models share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -15,6 +16,8 @@ from vlp_hf.modeling.fusion import FusionModel, FusionOutput, resolve_image_inde
 from vlp_hf.modeling.losses import IGNORE
 from vlp_hf.modeling.packing import left_aligned
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+
+MAX_VISUAL_TOKENS = 8192  # attention grows with their square
 
 
 @dataclass
@@ -88,11 +91,16 @@ def _text_shape(input_ids: Any, inputs_embeds: Any) -> torch.Size:
     return input_ids.shape if inputs_embeds is None else inputs_embeds.shape[:-1]
 
 
+def count_labels(labels: Tensor) -> int:
+    return int((labels != IGNORE).sum())
+
+
 class TaskModel(FusionPreTrainedModel):
     """A base model and a head. A task adds the head in `add_head` and uses it in `solve`."""
 
     accepts_loss_kwargs = True
     head_inputs: ClassVar[tuple[str, ...]] = ()  # keyword arguments that go to `solve`
+    ends_step = True  # false while gradients accumulate, so that schedules count steps and not batches
 
     def __init__(self, config: FusionConfig) -> None:
         super().__init__(config)
@@ -105,6 +113,20 @@ class TaskModel(FusionPreTrainedModel):
 
     def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         raise NotImplementedError
+
+    @property
+    def idle_modules(self) -> tuple[str, ...]:
+        """The parts that no loss reaches. They are kept to be handed on to other tasks."""
+        return ()
+
+    @property
+    def loss_weights(self) -> dict[str, float]:
+        """The outputs whose weighted sum is the loss."""
+        return {"loss": 1.0}
+
+    def count_targets(self, batch: Mapping[str, Tensor]) -> dict[str, int]:
+        """For each of `loss_weights` that a batch has labels for, the number of terms of which it is the mean."""
+        return dict.fromkeys(self.loss_weights, count_labels(batch["labels"])) if "labels" in batch else {}
 
     @can_return_tuple
     def forward(
@@ -145,7 +167,14 @@ class TaskModel(FusionPreTrainedModel):
     def prepare(self, **inputs: Any) -> Pairs:
         """Embed each distinct image once."""
         known = {field.name: inputs.pop(field.name, None) for field in fields(Pairs)}
+        if known["image_index"] is not None and getattr(self, "_is_replica", False):
+            raise InputError("nn.DataParallel parts texts from the images that they share. Launch with torchrun.")
         visual = self.model.embed_images(known["visual_tokens"], **inputs)
+        if not torch.compiler.is_compiling() and visual.mask.shape[1] > MAX_VISUAL_TOKENS:
+            raise InputError(
+                f"An image has {visual.mask.shape[1]:,} regions or patches, over the limit of {MAX_VISUAL_TOKENS:,}. "
+                "Lower the processor's max_regions or size."
+            )
         num_texts = _text_shape(known["input_ids"], known["inputs_embeds"])[0]
         image_index = resolve_image_index(visual, known["image_index"], num_texts)
         known.update(visual_tokens=visual, image_index=image_index)

@@ -1,4 +1,4 @@
-"""Captioning with an encoder, as masked sequence-to-sequence prediction (OSCAR, appendix A)."""
+"""Captioning with an encoder, by OSCAR's masked sequence-to-sequence prediction."""
 
 from dataclasses import replace
 from typing import Any
@@ -42,7 +42,7 @@ class ForCaptioning(WordPredictor):
             return TaskOutput.of(encoded, logits, None)
         config = self.config
         drop_ratio = config.drop_worst_ratio if self.num_loss_calls >= config.drop_worst_after else 0.0
-        if self.training:
+        if self.training and self.ends_step:
             self.num_loss_calls += 1
         loss = caption_loss(labelled, labels[labels != IGNORE], config.label_smoothing, drop_ratio)
         return TaskOutput.of(encoded, logits, loss)

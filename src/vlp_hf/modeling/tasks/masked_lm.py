@@ -21,6 +21,10 @@ class WordPredictor(TaskModel):
     def add_head(self, config: FusionConfig) -> None:
         self.mlm_head = token_head(config, config.vocab_size)
 
+    @property
+    def idle_modules(self) -> tuple[str, ...]:
+        return ("model.pooler",)
+
     def get_output_embeddings(self) -> nn.Module:
         return self.mlm_head[-1]
 
@@ -29,6 +33,10 @@ class WordPredictor(TaskModel):
 
     @classmethod
     def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
+        never_trained = "match_head.output.weight" in weights and saved_settings.get("mlm_weight") == 0
+        if never_trained and (cls.task != "pretraining" or config.mlm_weight):
+            for name in [name for name in weights if name.startswith("mlm_head.")]:
+                del weights[name]
         if config.tie_word_embeddings:
             weights.pop(_DECODER, None)
         elif saved_settings.get("tie_word_embeddings") and _WORDS in weights:

@@ -31,7 +31,10 @@ class Matcher(TaskModel):
         """The contrastive objective, if it is switched on and the collator has sent its `inputs`."""
         if self.contrastive_head is None or not inputs:
             return None
-        return self.contrastive_head(self.model, pairs.visual_tokens, pairs.image_index, **inputs)
+        contrast = self.contrastive_head(self.model, pairs.visual_tokens, pairs.image_index, **inputs)
+        if self.training and self.ends_step:
+            self.contrastive_head.num_steps += 1
+        return contrast
 
     def _embedder(self) -> ContrastiveHead:
         if self.contrastive_head is None:

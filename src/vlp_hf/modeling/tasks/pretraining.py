@@ -1,6 +1,7 @@
 """The pretraining objectives."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +15,18 @@ from vlp_hf.modeling.fusion import FusionOutput
 from vlp_hf.modeling.heads import token_head
 from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.losses import IGNORE, classification_loss, word_patch_alignment_loss
-from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
+from vlp_hf.modeling.tasks.base import Pairs, TaskOutput, count_labels
 from vlp_hf.modeling.tasks.masked_lm import WordPredictor
 from vlp_hf.modeling.tasks.matching import Matcher
 
 _COLOUR_LEVELS = (3, 256)
+_TARGETS = {  # the input that holds each objective's labels
+    "mlm": "labels",
+    "match": "match_labels",
+    "alignment": "match_labels",
+    "patch": "patch_targets",
+    "contrastive": "image_keys",
+}
 
 
 @dataclass
@@ -32,6 +40,18 @@ class PreTrainingOutput(TaskOutput):
     alignment_loss: Tensor | None = None
     patch_loss: Tensor | None = None
     contrastive_loss: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class _Views:
+    """The batch as each objective reads it. Views that are one object share a pass through the encoder."""
+
+    words: Pairs
+    word_labels: Tensor | None
+    match: Pairs
+    match_labels: Tensor | None
+    patches: Pairs
+    patch_targets: Tensor | None
 
 
 class ForPreTraining(WordPredictor, Matcher):
@@ -50,6 +70,21 @@ class ForPreTraining(WordPredictor, Matcher):
         self.add_contrastive_head(config)
         if config.patch_weight:
             self.patch_head = token_head(config, _COLOUR_LEVELS[0] * _COLOUR_LEVELS[1])
+
+    @property
+    def idle_modules(self) -> tuple[str, ...]:
+        unmatched = () if self.config.match_weight else ("match_head", "model.pooler")
+        return unmatched if self.config.mlm_weight else (*unmatched, "mlm_head")
+
+    @property
+    def loss_weights(self) -> dict[str, float]:
+        return {f"{name}_loss": weight for name in _TARGETS if (weight := getattr(self.config, f"{name}_weight"))}
+
+    def count_targets(self, batch: Mapping[str, Tensor]) -> dict[str, int]:
+        targets = {loss: batch.get(_TARGETS[loss.removesuffix("_loss")]) for loss in self.loss_weights}
+        if (patches := targets.get("patch_loss")) is not None and "image_index" in batch:
+            targets["patch_loss"] = patches[batch["image_index"]]  # scored once for each text of the image
+        return {loss: count_labels(labels) for loss, labels in targets.items() if labels is not None}
 
     @can_return_tuple
     def forward(
@@ -80,85 +115,103 @@ class ForPreTraining(WordPredictor, Matcher):
             patch_targets: `(images, patches, 3)`, mean colours in 0..255 in raster order, and -100 where not scored.
             replaced_patches: `(images, patches)`, true where the mask token stands in for the patch.
         """
-        config = self.config
         contrastive_inputs = {name: kwargs.pop(name) for name in self.head_inputs if name in kwargs}
-        inputs = kwargs | {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        inputs = kwargs | _text(input_ids, attention_mask, token_type_ids)
         inputs |= {"pixel_values": pixel_values, "pixel_mask": pixel_mask}
         inputs |= {"region_features": region_features, "region_mask": region_mask}
-        if not config.patch_weight:
-            patch_targets = replaced_patches = None
-        pairs = self._prepare_sampled(inputs, replaced_patches if config.shared_pass else None)
-
-        # Separate passes read the text unmasked.
-        unmasked = pairs
-        if not config.shared_pass and labels is not None and input_ids is not None:
-            unmasked = replace(pairs, input_ids=torch.where(labels == IGNORE, input_ids, labels))
-        matching = unmasked
+        views = self._views(inputs, labels, match_labels, patch_targets, replaced_patches)
         if match_input_ids is not None:
-            matching = replace(
-                pairs,
-                input_ids=match_input_ids,
-                attention_mask=match_attention_mask,
-                token_type_ids=match_token_type_ids,
-            )
+            match_text = _text(match_input_ids, match_attention_mask, match_token_type_ids)
+            views = replace(views, match=replace(views.words, **match_text))
 
-        results: dict[str, Any] = {}
-        if contrast := self.contrast(pairs, contrastive_inputs):
+        if contrast := self.contrast(views.words, contrastive_inputs):
+            views = self._with_hard_negatives(views, contrast.rivalry)
+        encoded, results = self._solve(views)
+        if contrast:
             results["contrastive_loss"] = contrast.loss
-            if self.training and config.match_weight and match_labels is not None and labels is not None:
-                if config.shared_pass:
-                    pairs, labels = self._harden(pairs, match_labels, contrast.rivalry, labels)
-                    matching = unmasked = pairs
-                else:
-                    matching, _ = self._harden(matching, match_labels, contrast.rivalry)
+        weighted = [weight * results[name] for name, weight in self.loss_weights.items() if name in results]
+        loss = torch.stack(weighted).sum() if weighted else None
+        return PreTrainingOutput.of(encoded, results.pop("logits", None), loss, **results)
 
-        needed = self.needed_words(pairs, labels)
-        reads_all = patch_targets is not None or bool(config.alignment_weight and match_labels is not None)
-        matches = bool(config.match_weight or config.alignment_weight)
-        predicts_words = bool(config.mlm_weight) or labels is None
-        encoded: Any = None
-        logits = None
-        if predicts_words or (matching is pairs and (matches or reads_all)):
-            first_too = needed | (torch.arange(needed.shape[1], device=needed.device) == 0)
-            encoded = self.model(**vars(pairs), needed=None if reads_all and matching is pairs else first_too)
-        if predicts_words:
-            logits, labelled = self.predict_words(encoded, needed, labels)
-            if config.mlm_weight and labels is not None:
-                results["mlm_loss"] = classification_loss(labelled, labels[labels != IGNORE])
-        if matches:
-            if matching is not pairs:
-                encoded = self.model(**vars(matching)) if reads_all else self.encode_first_token(matching)
-            results |= self._match(encoded, matching, match_labels)
-        if patch_targets is not None:
-            if not config.shared_pass:
-                pairs = self._prepare_sampled(inputs | {"input_ids": unmasked.input_ids}, replaced_patches)
-                encoded = self.model(**vars(pairs))
-            results |= self._predict_patches(encoded, pairs, patch_targets[pairs.image_index])
-
-        losses = {name.removesuffix("_loss"): value for name, value in results.items() if name.endswith("_loss")}
-        weighted = [getattr(config, f"{name}_weight") * value for name, value in losses.items()]
-        return PreTrainingOutput.of(encoded, logits, torch.stack(weighted).sum() if weighted else None, **results)
-
-    def _harden(
-        self, pairs: Pairs, match_labels: Tensor, rivalry: Tensor, labels: Tensor | None = None
-    ) -> tuple[Pairs, Tensor | None]:
-        """Give each pair whose text is false the text of a true pair, drawn by how well it seems to fit the image."""
-        config, rows = self.config, torch.arange(len(match_labels), device=match_labels.device)
-        false_text = match_labels == 1 - config.match_label
-        if config.num_match_classes == 2 and pairs.token_type_ids is not None:
-            false_text &= ~pairs.token_type_ids.any(1)  # with tags, it is they that are false
-        drawn, found = draw_rivals(rivalry.masked_fill(match_labels != config.match_label, -torch.inf), 1)
-        captions = torch.where(false_text & found[:, 0], drawn[:, 0], rows)
-        if labels is None:
-            return pairs.cross(captions, rows, config.max_position_embeddings)[0], None
-        pairs, labels = pairs.cross(captions, rows, config.max_position_embeddings, labels)
-        return pairs, labels if config.mlm_on_mismatches else labels.masked_fill(false_text[:, None], IGNORE)
+    def _views(
+        self,
+        inputs: dict[str, Any],
+        labels: Tensor | None,
+        match_labels: Tensor | None,
+        patch_targets: Tensor | None,
+        replaced_patches: Tensor | None,
+    ) -> _Views:
+        """A shared pass holds every corruption. A separate one holds only its own objective's."""
+        if not self.config.patch_weight:
+            patch_targets = replaced_patches = None
+        words = match = patches = self._prepare_sampled(inputs, replaced_patches if self.config.shared_pass else None)
+        if not self.config.shared_pass:
+            if labels is not None and words.input_ids is not None:
+                match = replace(words, input_ids=torch.where(labels == IGNORE, words.input_ids, labels))
+            if patch_targets is not None:
+                patches = self._prepare_sampled(inputs | {"input_ids": match.input_ids}, replaced_patches)
+        return _Views(words, labels, match, match_labels, patches, patch_targets)
 
     def _prepare_sampled(self, inputs: dict[str, Any], replaced_patches: Tensor | None) -> Pairs:
         pairs = self.prepare(**inputs, replaced_patches=replaced_patches)
         if not self.training or self.config.max_visual_tokens is None:
             return pairs
         return replace(pairs, visual_tokens=pairs.visual_tokens.sample(self.config.max_visual_tokens))
+
+    def _with_hard_negatives(self, views: _Views, rivalry: Tensor) -> _Views:
+        """Give each pair whose text is false the text of a true pair, drawn by how well it seems to fit the image."""
+        config, pairs, match_labels = self.config, views.match, views.match_labels
+        if not (self.training and config.match_weight) or match_labels is None or views.word_labels is None:
+            return views
+        rows = torch.arange(len(match_labels), device=match_labels.device)
+        false_text = match_labels == 1 - config.match_label
+        if config.num_match_classes == 2 and pairs.token_type_ids is not None:
+            false_text &= ~pairs.token_type_ids.any(1)  # with tags, it is they that are false
+        drawn, found = draw_rivals(rivalry.masked_fill(match_labels != config.match_label, -torch.inf), 1)
+        captions = torch.where(false_text & found[:, 0], drawn[:, 0], rows)
+        if pairs is not views.words:
+            return replace(views, match=pairs.cross(captions, rows, config.max_position_embeddings)[0])
+        pairs, labels = pairs.cross(captions, rows, config.max_position_embeddings, views.word_labels)
+        if not config.mlm_on_mismatches:
+            labels = labels.masked_fill(false_text[:, None], IGNORE)
+        return replace(views, words=pairs, word_labels=labels, match=pairs, patches=pairs)
+
+    def _solve(self, views: _Views) -> tuple[FusionOutput | None, dict[str, Any]]:
+        """The last pass through the encoder, and the logits and losses of the objectives that read whole pairs."""
+        config = self.config
+        reads: dict[str, tuple[Pairs, Tensor | None]] = {}
+        if config.mlm_weight or views.word_labels is None:
+            reads["words"] = views.words, self.needed_words(views.words, views.word_labels)
+        if config.match_weight or config.alignment_weight:
+            aligns = config.alignment_weight and views.match_labels is not None
+            reads["match"] = views.match, None if aligns else _first_token(views.match)
+        if views.patch_targets is not None:
+            reads["patches"] = views.patches, None
+
+        encoded = self._encode_once_each(reads)
+        results: dict[str, Any] = {}
+        if "words" in encoded:
+            results |= self._predict_words(encoded["words"], views.words, views.word_labels)
+        if "match" in encoded:
+            results |= self._match(encoded["match"], views.match, views.match_labels)
+        if views.patch_targets is not None:
+            results |= self._predict_patches(encoded["patches"], views.patches, views.patch_targets)
+        return next(reversed(encoded.values()), None), results
+
+    def _encode_once_each(self, reads: dict[str, tuple[Pairs, Tensor | None]]) -> dict[str, FusionOutput]:
+        """Encode each reader's pairs at the text positions that it needs, or with None at every token."""
+        passes: dict[int, FusionOutput] = {}
+        for key, pairs in {id(pairs): pairs for pairs, _ in reads.values()}.items():
+            needs: list[Any] = [needed for view, needed in reads.values() if view is pairs]
+            everything = any(needed is None for needed in needs)
+            passes[key] = self.model(**vars(pairs), needed=None if everything else torch.stack(needs).any(0))
+        return {reader: passes[id(pairs)] for reader, (pairs, _) in reads.items()}
+
+    def _predict_words(self, encoded: FusionOutput, pairs: Pairs, labels: Tensor | None) -> dict[str, Tensor]:
+        logits, labelled = self.predict_words(encoded, self.needed_words(pairs, labels), labels)
+        if labels is None:
+            return {"logits": logits}
+        return {"logits": logits, "mlm_loss": classification_loss(labelled, labels[labels != IGNORE])}
 
     def _match(self, encoded: FusionOutput, pairs: Pairs, labels: Tensor | None) -> dict[str, Tensor]:
         results = {"match_logits": self.match_head(encoded.pooler_output)}
@@ -175,9 +228,19 @@ class ForPreTraining(WordPredictor, Matcher):
 
     def _predict_patches(self, encoded: FusionOutput, pairs: Pairs, targets: Tensor) -> dict[str, Tensor]:
         patches, patch_mask = _local_states(encoded, pairs)
+        targets = targets[pairs.image_index]
         scored = patch_mask & (targets[..., 0] != IGNORE)
         logits = self.patch_head(patches[scored]).unflatten(-1, _COLOUR_LEVELS)
         return {"patch_logits": logits, "patch_loss": classification_loss(logits, targets[scored])}
+
+
+def _text(input_ids: Tensor | None, attention_mask: Tensor | None, token_type_ids: Tensor | None) -> dict[str, Any]:
+    return {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
+
+
+def _first_token(pairs: Pairs) -> Tensor:
+    places = torch.arange(pairs.text_shape[1], device=pairs.image_index.device)
+    return (places == 0).expand(pairs.text_shape)
 
 
 def _local_states(encoded: FusionOutput, pairs: Pairs) -> tuple[Tensor, Tensor]:

@@ -97,6 +97,8 @@ class ForImageTextRetrieval(Matcher):
         """A pretrained model's matching head becomes the rank head, which is what zero-shot retrieval scores with."""
         if "rank_head.output.weight" in weights or "match_head.output.weight" not in weights:
             return
+        if saved_settings.get("match_weight") == 0:  # it was never trained
+            return
         mismatch, match = (0, 1) if len(weights["match_head.output.bias"]) == 2 else (1, 0)
         rows = [mismatch, match][-config.num_rank_classes :]
         for name in ("weight", "bias"):

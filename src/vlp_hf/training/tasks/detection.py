@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, Self
 
 import pydantic
 import torch
 from datasets import Dataset
-from tqdm.auto import tqdm
 from transformers import TrainingArguments
 
 from vlp_hf import metrics
@@ -17,12 +17,14 @@ from vlp_hf.data import Vocabulary, load_dataset, mix, read_aliases, relabel, sa
 from vlp_hf.data.schema import column_values
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
+from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.detection_collator import DetectionCollator
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.regions import DetectorSource, RegionSource
+from vlp_hf.training import ranks
 from vlp_hf.training.job import Job
 from vlp_hf.training.recipe import Recipe, Section, require_known
-from vlp_hf.training.rows import Rows
+from vlp_hf.training.rows import Rows, load_evaluation_set
 from vlp_hf.training.sampling import ImageGroupSampler
 
 # Extraction settings keep a few good regions. Average precision is measured, as usual, on the whole ranking.
@@ -146,10 +148,8 @@ def evaluate(
     name_or_path: str, source: str, split: str | None = None, max_images: int | None = None, **data_options: Any
 ) -> dict[str, float]:
     """Score a saved detector on a data set: by default on its validation split or only table."""
-    saved = _load(name_or_path, device=torch.accelerator.current_accelerator(check_available=True))
-    dataset = load_dataset(source, "detection", split, **data_options)
-    if isinstance(dataset, dict):
-        dataset = load_dataset(source, "detection", "validation", **data_options)
+    saved = _load(name_or_path, device=ranks.join())
+    dataset = load_evaluation_set(source, "detection", split, data_options)
     config = saved.model.config
     labels, attributes = (Vocabulary(list(names.values())[1:]) for names in (config.id2label, config.id2attribute))
     rows = Rows(relabel(dataset, labels, attributes if attributes.names else None)).of_first_images(max_images)
@@ -159,17 +159,24 @@ def evaluate(
 def score(model: Any, image_processor: VinVLDetectorImageProcessor, rows: Rows) -> dict[str, float]:
     """COCO's box scores and, if model and rows have attributes, those of the attributes at the true boxes."""
     has_attributes = model.config.id2attribute and any(map(any, column_values(rows.dataset, "objects", "attributes")))
-    source, found, ranked, true = DetectorSource(model, image_processor), [], [], []
+    source = DetectorSource(model, image_processor)
+
+    def detect(row: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+        (regions,) = source([row["image"]])
+        found = {"boxes": regions["boxes"], "labels": regions["labels"], "scores": regions["scores"]}
+        if not has_attributes:
+            return found, []
+        boxes = torch.tensor(row["objects"]["boxes"]).reshape(-1, 2, 2).sort(1).values.flatten(1)  # even if inside out
+        return found, source([row["image"]], [boxes])[0]["attributes"]
+
     with _settings(model.config, _SCORING_SETTINGS):
-        for row in tqdm(rows, "Evaluating", leave=False):
-            (regions,), objects = source([row["image"]]), row["objects"]
-            found.append({"boxes": regions["boxes"], "labels": regions["labels"], "scores": regions["scores"]})
-            if has_attributes:
-                boxes = torch.tensor(objects["boxes"]).reshape(-1, 2, 2).sort(1).values.flatten(1)  # even if inside out
-                ranked += source([row["image"]], [boxes])[0]["attributes"]
-                true += objects["attributes"]
-    scores = metrics.load("box_map").compute(predictions=found, references=rows.column("objects"))
+        found, attributes = zip(
+            *ranks.map_shares(lambda share: map(detect, progress(share, "Evaluating")), rows), strict=True
+        )
+    scores = metrics.load("box_map").compute(predictions=list(found), references=rows.column("objects"))
     if has_attributes:
+        ranked = list(chain.from_iterable(attributes))
+        true = list(chain.from_iterable(column_values(rows.dataset, "objects", "attributes")))
         attribute_scores = metrics.load("attribute_accuracy").compute(predictions=ranked, references=true)
         scores |= {f"attribute_{name}": value for name, value in attribute_scores.items()}
     return scores

@@ -1,13 +1,13 @@
 """The fusion models' tasks."""
 
-import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 import pydantic
 import torch
+from datasets import IterableDataset
 from huggingface_hub import cached_assets_path
 from transformers import TrainingArguments
 
@@ -15,14 +15,16 @@ from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.checkpoints.answers import read_answers
 from vlp_hf.data import build_answer_vocabulary, load_dataset, mix, scenes
+from vlp_hf.data.streaming import stream_captions
+from vlp_hf.errors import InputError
 from vlp_hf.processing import collators
 from vlp_hf.processing.randaugment import RandAugment
 from vlp_hf.processing.tokenizers import word_tokenizer
-from vlp_hf.training import evaluation
+from vlp_hf.training import evaluation, ranks
 from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.job import Job
 from vlp_hf.training.predictions import Predictions, Scores
-from vlp_hf.training.recipe import Recipe, Section, require_known
+from vlp_hf.training.recipe import Recipe, Section, parse_fields, require_known
 from vlp_hf.training.rows import Rows, with_regions
 from vlp_hf.training.sampling import ImageGroupSampler
 
@@ -32,11 +34,12 @@ class Task:
     data_task: str
     collator: type[collators.Collator]
     predict: Callable[[Any, Any, Rows, Evaluation], Predictions]
+    max_unreadable: float = 0.0
 
 
 TASKS = {
-    "pretraining": Task("captions", collators.PreTrainingCollator, evaluation.pretraining_losses),
-    "masked_lm": Task("captions", collators.MaskedLMCollator, evaluation.masked_lm_losses),
+    "pretraining": Task("captions", collators.PreTrainingCollator, evaluation.pretraining_losses, 0.05),
+    "masked_lm": Task("captions", collators.MaskedLMCollator, evaluation.masked_lm_losses, 0.05),
     "vqa": Task("vqa", collators.QuestionAnsweringCollator, evaluation.predict_answers),
     "reasoning": Task("reasoning", collators.VisualReasoningCollator, evaluation.predict_verdicts),
     "retrieval": Task("captions", collators.RetrievalCollator, evaluation.predict_rankings),
@@ -66,7 +69,9 @@ class Corpus(Section):
 
 
 class DataSection(Section):
-    source: str
+    source: str | None = None
+    shards: list[str] = []  # files or patterns of captions to stream, in place of `source` and `mix`
+    max_unreadable: float | None = pydantic.Field(None, ge=0, lt=1)  # the share of training rows that may be skipped
     train_split: str = "train"
     eval_split: str | None = None
     options: dict[str, Any] = {}  # for `load_dataset`
@@ -78,6 +83,12 @@ class DataSection(Section):
     min_answer_count: pydantic.PositiveInt = 1
     cache_dir: str | None = None  # for regions and a frozen CNN's features
 
+    @pydantic.model_validator(mode="after")
+    def _has_rows(self) -> Self:
+        if self.source is None and (self.eval_split or not self.shards):
+            raise ValueError("name a data set in data.source.")
+        return self
+
 
 def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     task = TASKS[recipe.task]
@@ -85,35 +96,59 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     options = Evaluation.parse(recipe.evaluation, "evaluation")
     options.check_split(data.eval_split)
     collator_options = _collator_options(task, recipe.collator)
+    max_unreadable = task.max_unreadable if data.max_unreadable is None else data.max_unreadable
 
-    corpora = [load_dataset(data.source, task.data_task, data.train_split, **data.options)]
-    corpora += [load_dataset(other.source, task.data_task, other.split, **other.options) for other in data.mix]
-    train_rows, eval_rows = Rows(mix(corpora, weights=data.weights) if data.mix else corpora[0]), None
-    if data.eval_split is not None:
-        eval_rows = Rows(load_dataset(data.source, task.data_task, data.eval_split, **data.options))
-        eval_rows = eval_rows.of_first_images(data.eval_images)
-    labels = {"id2label": dict(enumerate(_answers(data, train_rows)))} if recipe.task == "vqa" else {}
-    model, processor = _start(start, recipe.task, labels)
+    with ranks.main_first():  # the others find its downloads and tables cached
+        train_rows = _stream(data, task) if data.shards else _training_rows(data, task, max_unreadable > 0)
+        eval_rows = _evaluation_rows(data, task)
+        labels = {"id2label": dict(enumerate(_answers(data, train_rows)))} if recipe.task == "vqa" else {}
+        model, processor = _start(start, recipe.task, labels)
 
-    train_rows = with_regions(train_rows, processor, data.cache_dir, args.device)
-    if train_rows.regions is not None:  # from here on, this is the source that the model knows
-        processor.region_fingerprint = train_rows.regions.fingerprint
+    sampler = None
+    if isinstance(train_rows, Rows):
+        train_rows = with_regions(train_rows, processor, data.cache_dir, args.device)
+        if train_rows.regions is not None:  # from here on, this is the source that the model knows
+            processor.region_fingerprint = train_rows.regions.fingerprint
+        if issubclass(task.collator, collators.FalsePairCollator):
+            collator_options["pool"] = train_rows
+        sampler = ImageGroupSampler(
+            train_rows.image_ids(), args.train_batch_size, data.texts_per_image, train_rows.aspect_ratio, args.seed
+        )
     if eval_rows is not None:
         eval_rows = with_regions(eval_rows, processor, data.cache_dir, args.device)
     embedder = model.model.visual_embedder
     if hasattr(embedder, "cache_features") and "augment" not in collator_options:
         embedder.cache_features(Path(data.cache_dir or cached_assets_path("vlp_hf"), "features"))
-    if issubclass(task.collator, collators.FalsePairCollator):
-        collator_options["pool"] = train_rows
-    sampler = ImageGroupSampler(
-        train_rows.image_ids(), args.train_batch_size, data.texts_per_image, train_rows.aspect_ratio, args.seed
-    )
 
     def score(model: Any, rows: Rows) -> Scores:
         return task.predict(model, processor, rows, options).scores()
 
     collator = task.collator(processor, model.config, **collator_options)
-    return Job(model, processor, collator, train_rows, eval_rows, score, sampler)
+    return Job(model, processor, collator, train_rows, eval_rows, score, sampler, max_unreadable)
+
+
+def _stream(data: DataSection, task: Task) -> IterableDataset:
+    if task.data_task != "captions":
+        raise InputError("Recipe key data.shards: only captions are streamed. Use data.source for this task.")
+    return stream_captions(data.shards, data.options.get("columns"))
+
+
+def _training_rows(data: DataSection, task: Task, keep_missing: bool) -> Rows:
+    """With `keep_missing`, rows whose image is missing are left for training to count and skip."""
+
+    def load(source: Any, split: str, options: dict[str, Any]) -> Any:
+        policy = {"missing_images": "keep"} if keep_missing and source != "scenes" else {}
+        return load_dataset(source, task.data_task, split, **policy | options)
+
+    corpora = [load(data.source, data.train_split, data.options), *(load(**dict(other)) for other in data.mix)]
+    return Rows(mix(corpora, weights=data.weights) if data.mix else corpora[0])
+
+
+def _evaluation_rows(data: DataSection, task: Task) -> Rows | None:
+    if data.eval_split is None:
+        return None
+    dataset = load_dataset(data.source, task.data_task, data.eval_split, **data.options)
+    return Rows(dataset).of_first_images(data.eval_images)
 
 
 def _start(start: ModelSection, task: str, labels: dict[str, Any]) -> tuple[Any, Any]:
@@ -121,9 +156,8 @@ def _start(start: ModelSection, task: str, labels: dict[str, Any]) -> tuple[Any,
         config_class = zoo.approach_of(open_checkpoint(start.checkpoint)).config_class
     else:
         config_class = zoo.approach_named(start.approach or "").config_class
-    require_known(start.config, [field.name for field in dataclasses.fields(config_class)], "model.config")
     tokenizer = word_tokenizer(scenes.WORDS) if start.tokenizer == "scenes" else start.tokenizer
-    settings = start.config | labels
+    settings = parse_fields(start.config, config_class, "model.config") | labels
     if start.checkpoint:
         return zoo.load(
             start.checkpoint, task, start.processor | {"tokenizer": tokenizer}, dtype=torch.float32, **settings
@@ -136,7 +170,10 @@ def _answers(data: DataSection, rows: Rows) -> list[str]:
 
 
 def _collator_options(task: Task, given: dict[str, Any]) -> dict[str, Any]:
-    fields = {field.name for field in dataclasses.fields(task.collator)} - {"processor", "config", "pool", "augment"}
-    require_known(given, [*fields, "randaugment"], "collator")
     options = dict(given)
-    return options | {"augment": RandAugment()} if options.pop("randaugment", False) else options
+    augment = {"augment": RandAugment()} if options.pop("randaugment", False) else {}
+    hidden = ("processor", "config", "pool", "augment")
+    require_known(
+        given, {field.name for field in fields(task.collator)}.difference(hidden) | {"randaugment"}, "collator"
+    )
+    return parse_fields(options, task.collator, "collator") | augment

@@ -1,0 +1,75 @@
+"""Sharing work among the processes that torchrun starts. Without torchrun there is one, which does it all."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from accelerate import PartialState
+from torch import distributed
+from torch.utils.data import Subset
+
+from vlp_hf.errors import InputError
+
+Result = TypeVar("Result")
+
+
+def join() -> torch.device:
+    """Join the other processes, as `TrainingArguments` does for training. Returns this one's device."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if "WORLD_SIZE" in os.environ:
+        return PartialState(cpu=accelerator is None).device
+    return accelerator or torch.device("cpu")
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if count() > 1 else 0
+
+
+def wait() -> None:
+    if count() > 1:
+        distributed.barrier()
+
+
+@contextmanager
+def main_first() -> Iterator[None]:
+    if rank() > 0:
+        wait()
+    try:
+        yield
+    finally:
+        if rank() == 0:
+            wait()
+
+
+def gather(work: Callable[[], Result]) -> list[Result]:
+    """Every process's result of `work`, by rank. An `InputError` in one is raised in all, so that none waits."""
+    if count() == 1:
+        return [work()]
+    outcomes: list[Any] = [None] * count()
+    try:
+        outcome: Any = work()
+    except InputError as error:
+        outcome = InputError(str(error))
+    distributed.all_gather_object(outcomes, outcome)
+    for outcome in outcomes:
+        if isinstance(outcome, InputError):
+            raise outcome
+    return outcomes
+
+
+def share_out(work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    """The results of `work` on consecutive `Subset`s of `items`, one a process. None is padded, or run if empty."""
+    places = range(len(items) * rank() // count(), len(items) * (rank() + 1) // count())
+    shares = gather(lambda: [work(Subset(items, places))] if places else [])  # type: ignore[arg-type]
+    return [result for share in shares for result in share]
+
+
+def map_shares(work: Callable[[Any], Iterable[Result]], items: Sequence[Any]) -> list[Result]:
+    """As `share_out`, for `work` that gives a result for each item. Returns them all, in order."""
+    return [result for results in share_out(lambda share: list(work(share)), items) for result in results]
