@@ -49,7 +49,12 @@ def build_app(names: Sequence[str], **options: Any) -> gr.Blocks:
                     outputs += [
                         gr.Label(label="Answers", elem_classes="answers"),
                         gr.Image(
-                            label="Heat map", format="png", interactive=False, elem_classes="heat-map", height=300
+                            show_label=False,
+                            format="png",
+                            buttons=[],
+                            interactive=False,
+                            elem_classes="heat-map",
+                            height=300,
                         ),
                         gr.Textbox(label="Time", interactive=False),
                     ]

@@ -9,7 +9,7 @@ from huggingface_hub import ModelCard
 from transformers import TrainingArguments
 
 import vlp_hf
-from vlp_hf.training.hub import HubTrainer
+from vlp_hf.training import Trainer
 
 
 def save(model, folder):
@@ -85,7 +85,7 @@ def test_a_recipe_leaves_its_paths_and_secrets_behind_and_stays_text(tmp_path, m
     }
     arguments = TrainingArguments("run", max_steps=1, remove_unused_columns=False, use_cpu=True, save_strategy="no")
     rows, collator = tiny.rows("vqa"), vlp_hf.QuestionAnsweringCollator(processor, model.config)
-    trainer = HubTrainer(model, arguments, collator, rows, rows, processor, recipe=recipe)
+    trainer = Trainer(model, arguments, collator, rows, rows, processor, recipe=recipe)
     trainer.train()
     trainer.evaluate()
     trainer.save_model()

@@ -13,7 +13,8 @@ from huggingface_hub import ModelCard, constants
 
 import vlp_hf
 from vlp_hf import InputError
-from vlp_hf.training.hub import HubTrainer
+from vlp_hf.training import Trainer
+from vlp_hf_cli import main
 
 APPROACHES = ["vilt", "pixel_bert", "vinvl"]
 QUESTION = "what color is the cross ?"
@@ -40,7 +41,7 @@ print(json.dumps({"answers": answers, "modules": sorted(sys.modules)}))
 def trainer_for(approach, folder, **arguments):
     model, processor = tiny.create(approach, "vqa")
     settings = {"max_steps": 2, "remove_unused_columns": False, "use_cpu": True, "disable_tqdm": True}
-    return HubTrainer(
+    return Trainer(
         model,
         transformers.TrainingArguments(folder, **settings | arguments),
         vlp_hf.QuestionAnsweringCollator(processor, model.config),
@@ -152,6 +153,19 @@ def test_the_trainers_card_holds_what_was_measured(hub, tmp_path):
 
     trainer.model.train().push_to_hub("me/run")
     assert ModelCard(hub.files("me/run")["README.md"].decode()).data.eval_results is None
+
+
+def test_a_recipe_pushes_its_model_with_its_results(hub, tmp_path):
+    tiny.create("vilt", "pretraining")[0].push_to_hub("me/base")
+    recipe = f"scenes/vqa model.checkpoint=me/base output_dir={tmp_path / 'run'} data.cache_dir={tmp_path / 'cache'}"
+    settings = f"data.options.size=4 training.max_steps=2 training.push_to_hub=true training.hub_token={TOKEN}"
+    assert main(["train", *recipe.split(), *settings.split()]) == 0
+    assert_clean(hub.files("me/run"), tmp_path)
+    assert answers("me/run") == approx(answers(tmp_path / "run"))
+    card, measured = ModelCard.load("me/run"), json.loads((tmp_path / "run" / "results.json").read_text())
+    assert card.data.base_model == ["me/base"] and "max_steps: 2" in card.text
+    results = {(each.dataset_name, each.metric_type): each.metric_value for each in card.data.eval_results}
+    assert results["scenes", "accuracy"] == measured["eval_accuracy"]
 
 
 def test_a_failed_download_of_the_default_model_says_what_to_do(hub):

@@ -3,10 +3,13 @@
 import logging
 import shutil
 import tempfile
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 from weakref import WeakKeyDictionary
+
+from transformers import AutoImageProcessor
 
 from vlp_hf.hub import readme, remote_code
 from vlp_hf.hub.card import THIS_FOLDER, card_text
@@ -24,6 +27,7 @@ class HubModel:
     """Goes before `PreTrainedModel`. Every save writes a card, and a push takes the processor along."""
 
     config: Any
+    name_or_path: str
     model_tags: list[str] | None
     untrained_weights: frozenset[str] = frozenset()  # absent from the checkpoint, and not trained since
     card_file: Path | None = None  # the card of the folder that these weights last came from or went to
@@ -34,8 +38,14 @@ class HubModel:
         return self
 
     def find_processor(self) -> Any:
-        """The processor that goes with this model, or None if that is not known."""
+        """The processor that this model was paired with, or else that of its checkpoint, if there is one."""
+        if self not in _PROCESSORS and self.name_or_path:
+            with suppress(OSError):  # the model was saved alone
+                self.pair_with(self._load_processor())
         return _PROCESSORS.get(self)
+
+    def _load_processor(self) -> Any:
+        return AutoImageProcessor.from_pretrained(self.name_or_path)
 
     def train(self, mode: bool = True) -> Self:
         if mode:  # whatever was known of the weights no longer holds

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -53,13 +53,8 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
             else:
                 init.normal_(parameter, std=self.config.initializer_range)
 
-    def find_processor(self) -> Any:
-        """The processor that this model was paired with, or else that of its checkpoint."""
-        processor = super().find_processor()
-        if processor is None and self.name_or_path:
-            with suppress(OSError):  # the model was saved alone
-                processor = PROCESSOR_MAPPING[type(self.config)].from_pretrained(self.name_or_path, **self.hub_options)
-        return processor
+    def _load_processor(self) -> Any:
+        return PROCESSOR_MAPPING[type(self.config)].from_pretrained(self.name_or_path, **self.hub_options)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | PathLike[str] | None, **kwargs: Any) -> Any:

@@ -33,7 +33,7 @@ def draw_answers(image: Any, answers: Results, title: str = "") -> Image.Image:
         ImageDraw.Draw(page).rectangle(
             (left, top, left + answer["score"] * _BAR_WIDTH, top + LINE_HEIGHT - 3), _BAR_COLOUR
         )
-        write(page, f"{answer['score']:.2f}  {name_of(answer)}", left, top, _BAR_WIDTH)
+        write(page, f"{answer['score']:.2f} {name_of(answer)}", left, top, _BAR_WIDTH)
     return titled(page, title)
 
 
@@ -45,7 +45,7 @@ def draw_gallery(found: Results, title: str = "", columns: int = 5) -> Image.Ima
     page = Image.new("RGB", (min(columns, len(found)) * width, -(-len(found) // columns) * height), "white")
     for place, result in enumerate(_of_one_input(found)):
         left, top = place % columns * width, place // columns * height
-        write(page, f"{place + 1}.  {result['score']:.2f}", left, top, width)
+        write(page, f"#{place + 1}, score {result['score']:.2f}", left, top, width)
         page.paste(fitted(result["image"], _TILE_SIDE), (left, top + LINE_HEIGHT))
     return titled(page, title)
 
