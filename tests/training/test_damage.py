@@ -18,7 +18,7 @@ from training import runs
 import vlp_hf
 from vlp_hf.data import load_dataset, undecoded
 from vlp_hf.data.streaming import stream_captions
-from vlp_hf.processing.images import read_image
+from vlp_hf.processing.images import image_files, read_image
 from vlp_hf.training import load_recipe
 from vlp_hf.training.arguments import training_arguments
 
@@ -79,6 +79,14 @@ def test_images(form, damage):
             assert image.size == tiny.images()[0].size
         if file.getvalue().startswith(content):
             assert image.tobytes() == read_image(file.getvalue()).tobytes()
+
+
+def test_a_folder_of_images_includes_linked_folders_and_unsupported_photos_but_nothing_hidden(tmp_path):
+    for name in ("elsewhere/a.png", "photos/b.heic", "photos/.thumbnails/c.png", "photos/notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "photos" / "linked").symlink_to(tmp_path / "elsewhere")
+    assert [path.name for path in image_files(tmp_path / "photos")] == ["b.heic", "a.png"]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])

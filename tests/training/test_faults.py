@@ -82,6 +82,15 @@ def test_a_truncated_checkpoint_is_refused_by_name(unbroken, tmp_path):
         train(runs.recipe(tmp_path))
 
 
+def test_a_starting_checkpoint_that_is_mismatched_or_truncated_is_refused(unbroken, tmp_path):
+    start = shutil.copytree(unbroken / "checkpoint-8", tmp_path / "start")
+    with pytest.raises(InputError, match="the config asks for"):
+        train(runs.recipe(tmp_path / "run", model__checkpoint=start, model__config__intermediate_size=8))
+    os.truncate(start / "model.safetensors", 5000)
+    with pytest.raises(InputError, match=r"model\.safetensors"):
+        train(runs.recipe(tmp_path / "run", model__checkpoint=start))
+
+
 def test_no_folder_is_overwritten_unasked(unbroken, tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "notes.txt").write_text("mine")
@@ -123,6 +132,15 @@ def test_pretraining_skips_and_lists_bad_images_and_keeps_the_ranks_in_step(tmp_
     assert first["skipped_rows"] == second["skipped_rows"] == 4
     causes = json.loads((tmp_path / "run" / "unreadable_images.json").read_text())["images"]
     assert [f"train{number}.png" in cause for number, cause in enumerate(sorted(causes))] == [True] * 4
+
+
+def test_pretraining_skips_images_that_extraction_could_not_read(tmp_path):
+    tiny.region_source().save_pretrained(tmp_path / "detector")
+    changes = {"data__cache_dir": tmp_path, "data__max_unreadable": 0.2, "training__max_steps": 5}
+    model = {"approach": "vinvl", "processor": {"region_source": tmp_path / "detector"}}
+    recipe = on_table(tmp_path, 4, name="scenes/_pretraining", model=model, collator__randaugment=False, **changes)
+    with pytest.warns(match="4 unreadable"):
+        assert train(recipe)["skipped_rows"] == 4
 
 
 def test_too_many_bad_images_stop_every_rank(tmp_path):

@@ -99,10 +99,10 @@ def load_evaluation_set(source: Any, task: str, split: str | None, options: dict
     return dataset["validation"] if isinstance(dataset, dict) else dataset
 
 
-def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any) -> Rows:
+def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any, may_skip: bool = False) -> Rows:
     """For a processor with a region source, run it once over each image, sharing the work among processes.
 
-    Later runs find the regions in the store.
+    Later runs find the regions in the store. An unreadable image is an error, unless training `may_skip` it.
     """
     source = getattr(processor, "region_source", None)
     if source is None or "features" in rows.first_image(0):
@@ -111,4 +111,8 @@ def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any)
     folder = Path(cache_dir or cached_assets_path("vlp_hf"), "regions", source.fingerprint)
     extract_regions(source.to(device), rows.dataset, folder, shard=ranks.rank(), num_shards=ranks.count())
     ranks.wait()
-    return replace(rows, regions=RegionStore(folder))
+    store = RegionStore(folder)
+    ids = (image_id for each in rows.image_ids() for image_id in (each if isinstance(each, tuple) else [each]))
+    if not may_skip and (lost := next((image_id for image_id in ids if image_id not in store), None)):
+        raise InputError(store.unreadable.get(lost, f"{folder} lacks {lost}. All nodes must share data.cache_dir."))
+    return replace(rows, regions=store)

@@ -2,6 +2,7 @@
 # To fine-tune the ResNeXt-152 model, set model.checkpoint to runs/pixel-bert-x152-pretraining.
 extends: ../_paper.yaml
 model: {checkpoint: runs/pixel-bert-pretraining}
+data: {group_by_shape: true}  # images of one size share a pass through the CNN
 optimizer:
   groups:
     - {match: \.backbone\., algorithm: sgd, lr_scale: 100, weight_decay: 5e-4}

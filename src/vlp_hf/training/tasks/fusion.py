@@ -15,6 +15,8 @@ from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.checkpoints.answers import read_answers
 from vlp_hf.data import build_answer_vocabulary, load_dataset, mix, scenes
+from vlp_hf.data.regions import RegionColumn
+from vlp_hf.data.schema import column_values
 from vlp_hf.data.streaming import stream_captions
 from vlp_hf.errors import InputError
 from vlp_hf.processing import collators
@@ -79,6 +81,7 @@ class DataSection(Section):
     weights: list[float] | None = None  # the share of `source` and of each of `mix`; by default their sizes
     eval_images: pydantic.PositiveInt | None = None  # evaluate on this many images' rows only
     texts_per_image: pydantic.PositiveInt = 1  # rows of one image that stay together in a batch
+    group_by_shape: bool = True  # fill a batch with images of like shape, for which each process reads all headers
     answers: str | None = None  # a file with the answer list; by default it is built from the training rows
     min_answer_count: pydantic.PositiveInt = 1
     cache_dir: str | None = None  # for regions and a frozen CNN's features
@@ -106,13 +109,14 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
 
     sampler = None
     if isinstance(train_rows, Rows):
-        train_rows = with_regions(train_rows, processor, data.cache_dir, args.device)
+        train_rows = with_regions(train_rows, processor, data.cache_dir, args.device, max_unreadable > 0)
         if train_rows.regions is not None:  # from here on, this is the source that the model knows
             processor.region_fingerprint = train_rows.regions.fingerprint
         if issubclass(task.collator, collators.FalsePairCollator):
             collator_options["pool"] = train_rows
+        shape = train_rows.aspect_ratio if data.group_by_shape else None
         sampler = ImageGroupSampler(
-            train_rows.image_ids(), args.train_batch_size, data.texts_per_image, train_rows.aspect_ratio, args.seed
+            train_rows.image_ids(), args.train_batch_size, data.texts_per_image, shape, args.seed
         )
     if eval_rows is not None:
         eval_rows = with_regions(eval_rows, processor, data.cache_dir, args.device)
@@ -138,7 +142,12 @@ def _training_rows(data: DataSection, task: Task, keep_missing: bool) -> Rows:
 
     def load(source: Any, split: str, options: dict[str, Any]) -> Any:
         policy = {"missing_images": "keep"} if keep_missing and source != "scenes" else {}
-        return load_dataset(source, task.data_task, split, **policy | options)
+        dataset: Any = load_dataset(source, task.data_task, split, **policy | options)
+        if policy and isinstance(dataset.features["image"], RegionColumn):  # only images are skipped
+            paths = set(column_values(dataset, "image", "path"))
+            if lost := next((path for path in paths if not Path(path).is_file()), None):
+                raise InputError(f"There are no regions for {lost}. Add them, or set missing_images to 'skip'.")
+        return dataset
 
     corpora = [load(data.source, data.train_split, data.options), *(load(**dict(other)) for other in data.mix)]
     return Rows(mix(corpora, weights=data.weights) if data.mix else corpora[0])
