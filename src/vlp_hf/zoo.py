@@ -66,7 +66,7 @@ def load(
         kwargs: as for `from_pretrained`.
     """
     hub_options, options = split_hub_options(kwargs)
-    checkpoint = _open(name_or_path, hub_options)
+    checkpoint = fetch_checkpoint(name_or_path, hub_options)
     approach = approach_of(checkpoint)
     processor = approach.processor_class.from_checkpoint(checkpoint, hub_options, **processor_settings or {})
     if checkpoint.processor_settings is not None:
@@ -77,13 +77,14 @@ def load(
 
 def load_model(name_or_path: str | PathLike[str], *tasks: str, **kwargs: Any) -> Any:
     """The model alone, for the checkpoint's own task unless `tasks` leave that out: then for the first of them."""
-    checkpoint = _open(name_or_path, split_hub_options(kwargs)[0])
+    checkpoint = fetch_checkpoint(name_or_path, split_hub_options(kwargs)[0])
     approach = approach_of(checkpoint)
     model_class = approach.model_class(tasks[0] if tasks and checkpoint.task not in tasks else checkpoint.task)
     return model_class.from_checkpoint(checkpoint, **kwargs)
 
 
-def _open(name_or_path: str | PathLike[str], hub_options: dict[str, Any]) -> Checkpoint:
+def fetch_checkpoint(name_or_path: str | PathLike[str], hub_options: dict[str, Any]) -> Checkpoint:
+    """`open_checkpoint`, with advice where a released model does not download."""
     try:
         checkpoint = open_checkpoint(name_or_path, **hub_options)
         if checkpoint.model_type in APPROACHES:

@@ -28,6 +28,9 @@ answers = {}
 for repo in repos:
     if way == "pipeline":
         pipe = transformers.pipeline("visual-question-answering", repo, trust_remote_code=True)
+    elif way == "image_processor":
+        assert transformers.AutoImageProcessor.from_pretrained(repo, trust_remote_code=True).size["shortest_edge"] == 64
+        pipe = transformers.pipeline("vqa", repo)
     else:
         processor = transformers.AutoProcessor.from_pretrained(repo, trust_remote_code=True)
         model = transformers.AutoModelForVisualQuestionAnswering.from_pretrained(repo, trust_remote_code=True)
@@ -76,7 +79,7 @@ def test_a_new_process_answers_as_the_trained_model_did(hub, tmp_path):
         assert_clean(hub.files(f"me/{approach}"), tmp_path)
         expected[f"me/{approach}"] = approx(answers(trainer.model))
     tiny.images()[0].save(tmp_path / "photo.png")
-    for way, repos in {"pipeline": APPROACHES, "auto": ["vinvl"]}.items():
+    for way, repos in {"pipeline": APPROACHES, "auto": ["vinvl"], "image_processor": ["vilt"]}.items():
         command = [sys.executable, "-c", NEW_PROCESS, way, "photo.png", QUESTION, *(f"me/{each}" for each in repos)]
         process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         assert process.returncode == 0, process.stderr
@@ -175,5 +178,7 @@ def test_a_failed_download_of_the_default_model_says_what_to_do(hub):
         hub.refused = refused
         with pytest.raises(InputError, match=f"Cannot download {name}.*hf download.*vlp-hf demo"):
             vlp_hf.pipeline("visual-question-answering")
+        with pytest.raises(InputError, match="hf download"):
+            vlp_hf.pipeline(model=name)
     hub.refused = set()
     assert answers(None) == approx(scores(transformers.pipeline("vqa")(tiny.images()[0], QUESTION)))

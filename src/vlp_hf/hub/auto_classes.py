@@ -8,7 +8,7 @@ from typing import Any
 import transformers
 
 try:  # transformers answers a bare import with advice to install by name, which may be a stranger's on PyPI
-    import vlp_hf  # noqa: F401
+    import vlp_hf
 except ModuleNotFoundError as error:
     if error.name != "vlp_hf":
         raise
@@ -34,4 +34,7 @@ class AutoConfig(_Relay): ...
 class AutoProcessor(_Relay): ...
 
 
-class AutoImageProcessor(_Relay): ...
+class AutoImageProcessor(_Relay):
+    @classmethod
+    def from_dict(cls, settings: dict[str, Any], **kwargs: Any) -> Any:
+        return getattr(vlp_hf, settings["image_processor_type"]).from_dict(settings, **kwargs)

@@ -8,7 +8,7 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from vlp_hf.checkpoints import open_checkpoint, split_hub_options
+from vlp_hf.checkpoints import split_hub_options
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines.base import FusionPipeline
 from vlp_hf.pipelines.captioning import ImageCaptioningPipeline
@@ -20,6 +20,7 @@ from vlp_hf.pipelines.reasoning import VisualReasoningPipeline
 from vlp_hf.pipelines.region_features import RegionFeaturesPipeline
 from vlp_hf.pipelines.retrieval import ImageTextRetrievalPipeline
 from vlp_hf.releases import default_model
+from vlp_hf.zoo import fetch_checkpoint
 
 PIPELINES: dict[str, Any] = {
     "visual-question-answering": VisualQuestionAnsweringPipeline,
@@ -86,7 +87,7 @@ def resolve_task(task: str | None, model: Any, **hub_options: Any) -> str:
     if model is None:
         raise InputError(f"Name a model, or one of the tasks {', '.join(PIPELINES)}.")
     if isinstance(model, str | PathLike):
-        model = open_checkpoint(model, **hub_options)
+        model = fetch_checkpoint(model, hub_options)
     config = getattr(model, "config", model)
     if config.model_type in MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES:
         return "object-detection"
