@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vlp_hf.data.layouts.columns import match_headers
-from vlp_hf.data.layouts.tables import _records
+from vlp_hf.data.layouts.tables import read_records
 from vlp_hf.data.source import Source
 from vlp_hf.errors import InputError
 from vlp_hf.pictures.results import name_of
@@ -45,7 +45,7 @@ def predict_table(pipe: Any, path: Path) -> list[Row]:
     fields = ("image", "text") if pipe.task == _RETRIEVAL else pipe.fields
     records, items = [], []
     with source.reporting():
-        for record in _records(source, path):
+        for record in read_records(source, path):
             items.append({field: _cell(source, record, field) for field in fields})
             records.append({name: value for name, value in record.items() if not isinstance(value, bytes | Mapping)})
     if not items:

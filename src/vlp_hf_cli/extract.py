@@ -1,6 +1,7 @@
 """Extract the regions of images into a store, or move a store to or from the original TSV files."""
 
 import argparse
+import os
 from typing import Any
 
 
@@ -16,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", help="read the input as a data set of captions, vqa, reasoning or detection")
     parser.add_argument("--split", help="only this split of the data set")
     parser.add_argument("--data", **pairs, help="options of the data set, such as images=FOLDER")
-    parser.add_argument("--shard", type=int, default=0, help="this process's share, counted from 0")
-    parser.add_argument("--num-shards", type=int, default=1, help="how many processes share the images")
+    parser.add_argument("--shard", type=int, default=os.getenv("RANK", "0"), help="this process's share, from 0")
+    parser.add_argument("--num-shards", type=int, default=os.getenv("WORLD_SIZE", "1"), help="of how many processes")
     parser.add_argument("--device", help="where the source runs (default: the accelerator, if there is one)")
 
 
@@ -54,7 +55,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if not args.task and (args.split or args.data):
             raise InputError("--split and --data are for a data set. Name its --task too.")
         images = load_dataset(args.input, args.task, args.split, **dict(args.data)) if args.task else args.input
-        device = args.device or torch.accelerator.current_accelerator(check_available=True)
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        device = args.device or (accelerator and torch.device(accelerator.type, int(os.getenv("LOCAL_RANK", "0"))))
         source = RegionSource.from_pretrained(args.source, **{"device": device, **settings})
         store = extract_regions(source, images, args.output, shard=args.shard, num_shards=args.num_shards)
     return {"store": args.output, "images": len(store), "source": store.fingerprint, "unreadable": store.unreadable}

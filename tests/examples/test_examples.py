@@ -68,9 +68,6 @@ def test_no_example_is_left_out():
 def test_a_script_trains_scores_and_pushes(name, run):
     if name == "detection":
         timm.models.save_for_hf(timm.create_model("resnet18"), "resnet", safe_serialization=True)
-        run(name, *SCRIPTS[name], "--do_eval")
-        assert vlp_hf.pipeline(model="out").task == "object-detection"
-        return
     run(name, *SCRIPTS[name], "--do_eval", "--push_to_hub", "--hub_strategy", "end")
     assert vlp_hf.pipeline(model="me/out").model.task == name
     assert "loss" in [result.metric_type for result in ModelCard.load("me/out").data.eval_results]

@@ -33,6 +33,13 @@ def test_every_card_has_a_snippet_that_runs(approach, task, tmp_path, monkeypatc
     assert capsys.readouterr().out
 
 
+def test_a_detector_pushes_its_image_processor_and_a_snippet_that_runs(hub, tmp_path):
+    tiny.region_source().save_pretrained(tmp_path / "detector")
+    vlp_hf.VinVLForObjectDetection.from_pretrained(tmp_path / "detector").push_to_hub("me/detector")
+    assert ModelCard.load("me/detector").data.pipeline_tag == "object-detection"
+    run_snippet(ModelCard.load("me/detector"))
+
+
 def test_a_model_that_reads_only_regions_has_a_snippet_with_regions(hub):
     tiny.create("vinvl", "vqa", {"region_source": None})[0].push_to_hub("me/regions")
     card = ModelCard.load("me/regions")

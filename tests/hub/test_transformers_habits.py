@@ -52,7 +52,7 @@ def test_half_precision_stays_near_full(approach, dtype, tmp_path):
     torch.testing.assert_close(logits.float(), model(**inputs).logits, atol=0.25, rtol=0)
 
 
-@pytest.mark.parametrize("offloaded", [None, "model.encoder", "model.text_embeddings"])
+@pytest.mark.parametrize("offloaded", [None, "model.encoder", "model.visual_embedder", "model.text_embeddings"])
 def test_a_device_map_changes_no_output(approach, offloaded, tmp_path):
     model, inputs = saved(approach, "vqa", tmp_path)
     parts = [f"model.{name}" for name, _ in model.model.named_children()] + ["answer_head"]

@@ -139,3 +139,14 @@ def test_beam_search_equals_the_uncached_procedure(seed):
     )
     expected = plain.beam_caption(bert, model.model.visual_embedder, model.config, ids[0, 2:], features[0], 3)
     assert caption[: len(expected)].tolist() == expected
+
+
+def test_blocks_added_to_a_pretrained_cnn_start_as_the_identity_and_learn():
+    (_, bert), (cnn, folder) = plain.random_bert(**SIZES, vocab_size=20), plain.random_cnn("test_resnet")
+    model = vlp_hf.PixelBertModel.from_encoder(
+        bert.name, backbone=folder.name, backbone_kwargs={"layers": [1, 2, 2, 1]}
+    )
+    backbone, pixels = model.visual_embedder.backbone, torch.randn(1, 3, 64, 64)
+    close(backbone(pixels), cnn.forward_features(pixels))
+    backbone(pixels).sum().backward()
+    assert backbone.cnn.layer2[1].conv2.weight.grad.any()

@@ -102,6 +102,16 @@ def test_a_generator_is_read_only_as_far_as_needed():
     assert list(questions) == tiny.TEXTS[2:]
 
 
+def test_retrieval_takes_urls_and_generators(tmp_path):
+    pipe = pipe_for("image-text-retrieval", head="retrieval")
+    expected = pipe("a star", IMAGES)
+    with serving(tmp_path) as hub:
+        hub.commit("me/photos", {f"{place}.png": png(image) for place, image in enumerate(IMAGES)})
+        urls = [f"{hub.url}/me/photos/resolve/main/{place}.png" for place in range(len(IMAGES))]
+        found = pipe("a star", iter(urls))
+    assert [each["image"] for each in found] == [urls[IMAGES.index(each["image"])] for each in expected]
+
+
 def test_one_pair_of_images_takes_many_statements():
     pipe, pair = pipe_for("visual-reasoning"), IMAGES[:2]
     verdicts = pipe(pair, tiny.TEXTS)

@@ -106,9 +106,7 @@ def test_tables(tmp_path_factory, suffix, damage):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(
-            "test.feature.tsv", marks=pytest.mark.xfail(raises=UnicodeDecodeError, reason="in a row read late")
-        ),
+        "test.feature.tsv",
         "test.feature.lineidx",
         "test.label.tsv",
         "test.label.lineidx",

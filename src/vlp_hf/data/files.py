@@ -1,6 +1,5 @@
 """The files of a download, whether they lie in folders or in archives."""
 
-import os
 import tarfile
 import zipfile
 from collections import defaultdict
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 from vlp_hf.data.cache import unpacked
 from vlp_hf.errors import InputError
+from vlp_hf.processing.images import walk
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 
@@ -87,16 +87,6 @@ class Files:
             self._folders[container] = _unpacked_archive(container)
             self._archives[self._folders[container]] = container.name
         return self._folders[container]
-
-
-def walk(folder: Path) -> Iterator[str]:
-    """The relative paths of the files under a folder, in order, without hidden ones. Links are followed."""
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        here = Path(parent)
-        above = {path.resolve() for path in (here, *here.parents)}  # a link back to one of these would never end
-        folders[:] = sorted(name for name in folders if name[0] != "." and (here / name).resolve() not in above)
-        prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
-        yield from (prefix + name for name in sorted(files) if name[0] != ".")
 
 
 def _unpacked_archive(path: Path) -> Path:

@@ -96,7 +96,9 @@ def writing(folder: Path, name: str, fingerprint: str, feature_size: int, settin
     description = read_description(folder)
     for key, value in wanted.items():
         if description[key] != value:
-            raise InputError(f"{folder} holds regions whose {key} is {description[key]!r}, not {value!r}. Use another folder.")
+            raise InputError(
+                f"{folder} holds regions whose {key} is {description[key]!r}, not {value!r}. Use another folder."
+            )
     with _lock(folder, name):
         _finish_journals(folder, name)
         for other in {path.suffixes[0][1:] for path in folder.glob("part-*.journal")}:

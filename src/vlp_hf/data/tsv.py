@@ -15,7 +15,7 @@ from vlp_hf.errors import InputError
 def read_rows(path: str | PathLike[str]) -> Iterator[list[str]]:
     """The cells of each row."""
     with Path(path).open("rb") as file:
-        yield from map(_cells, file)
+        yield from (_cells(line, path) for line in file)
 
 
 def read_row(path: str | PathLike[str], offset: int) -> list[str]:
@@ -24,13 +24,14 @@ def read_row(path: str | PathLike[str], offset: int) -> list[str]:
         file.seek(max(offset - 1, 0))
         if (offset and file.read(1) != b"\n") or not (line := file.readline()):
             raise InputError(f"No row of {path} starts at byte {offset}. Its index is out of date: delete the index.")
-    return _cells(line)
+    return _cells(line, path)
 
 
 def row_offsets(path: str | PathLike[str]) -> list[int]:
     """Where each row starts: from the `.lineidx` if it still fits the file, or else by reading the file."""
     index = Path(path).with_suffix(".lineidx")
-    offsets = list(map(int, index.read_bytes().split())) if index.is_file() else []
+    numbers = index.read_bytes().split() if index.is_file() else []
+    offsets = list(map(int, numbers)) if all(map(bytes.isdigit, numbers)) else []
     with Path(path).open("rb") as file:
         if offsets:
             file.seek(max(offsets[-1] - 1, 0))
@@ -46,7 +47,7 @@ def keys(path: str | PathLike[str]) -> list[str]:
     with Path(path).open("rb") as file:
         for offset in row_offsets(path):
             file.seek(offset)
-            found.append(_cells(file.readline(4096).partition(b"\t")[0])[0])
+            found.append(_cells(file.readline(4096).partition(b"\t")[0], path)[0])
     return found
 
 
@@ -72,5 +73,8 @@ def decode_array(text: str) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text, validate=True), "<f4").astype(np.float32)
 
 
-def _cells(line: bytes) -> list[str]:
-    return line.decode().rstrip("\r\n").split("\t")
+def _cells(line: bytes, path: str | PathLike[str]) -> list[str]:
+    try:
+        return line.decode().rstrip("\r\n").split("\t")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text, or is damaged. Fetch it again.") from error

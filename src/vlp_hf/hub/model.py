@@ -63,6 +63,9 @@ class HubModel:
         """As in transformers, with a card and the file through which the Auto classes find this package."""
         pushing = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
         self.config.auto_map = remote_code.auto_map("AutoConfig", "AutoProcessor", "AutoImageProcessor")
+        vars(self.config).pop("untrained_weights", None)
+        if self.untrained_weights:  # so that pipelines still refuse them after loading
+            self.config.untrained_weights = sorted(self.untrained_weights)
         super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]
         if not is_main_process:
             return

@@ -72,7 +72,7 @@ class FusionConfig(PreTrainedConfig):
     contrastive_weight: float = 0.0
     embedding_size: int = 256
     temperature: float = 0.07
-    hard_negative_steps: int | None = 2000  # batches over which its negatives go from random to hard; None for never
+    hard_negative_steps: int | None = 2000  # steps over which its negatives go from random to hard; None for never
     rerank_weight: float = 0.5  # the fusion score's share in two-stage search
 
     # Captioning

@@ -101,7 +101,8 @@ class _Tracer(fx.Tracer):
 
 def _folded_graph(cnn: nn.Module) -> fx.Graph | None:
     modules = list(cnn.modules())
-    if any(m._forward_hooks or m._forward_pre_hooks or getattr(m, "grad_checkpointing", False) for m in modules):
+    hooked = any(m._forward_hooks or m._forward_pre_hooks or hasattr(m, "_hf_hook") for m in modules)
+    if hooked or any(getattr(m, "grad_checkpointing", False) for m in modules):
         return None
     graphs, layout = _graphs.setdefault(cnn, {}), tuple((type(module), module.training) for module in modules)
     if layout not in graphs:

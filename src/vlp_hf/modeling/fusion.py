@@ -14,6 +14,8 @@ from vlp_hf.modeling.encoder import Encoder
 from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 
+MAX_VISUAL_TOKENS = 8192  # attention grows with their square
+
 
 @dataclass
 class FusionOutput(ModelOutput):
@@ -59,7 +61,13 @@ class FusionModel(FusionPreTrainedModel):
         given = {name: value for name, value in image_inputs.items() if value is not None}
         if (visual_tokens is None) == (not given):
             raise InputError(f"Pass either the processor's image inputs or visual_tokens; got {sorted(given)}.")
-        return self.visual_embedder(**given) if visual_tokens is None else visual_tokens
+        visual = self.visual_embedder(**given) if visual_tokens is None else visual_tokens
+        if not torch.compiler.is_compiling() and visual.mask.shape[1] > MAX_VISUAL_TOKENS:
+            raise InputError(
+                f"An image has {visual.mask.shape[1]:,} regions or patches, over the limit of {MAX_VISUAL_TOKENS:,}. "
+                "Lower the processor's max_regions or size."
+            )
+        return visual
 
     def add_modality(self, embeds: Tensor, modality: Tensor | int) -> Tensor:
         """Mark `embeds` `(batch, length, hidden)` as text (0) or as an example's n-th image (n), once or per row."""

@@ -148,6 +148,22 @@ class Backbone(nn.Module):
         return self.cnn.forward_features(pixels)
 
 
+def _rebuilt(cnn: Any, changes: dict[str, Any]) -> Any:
+    """`cnn` with other timm arguments. Blocks that they add to a ResNet start as the identity."""
+    name = cnn.pretrained_cfg["architecture"]
+    rebuilt, weights = timm.create_model(name, **changes), cnn.state_dict()
+    wanted = rebuilt.state_dict()
+    if misfits := [key for key in weights if key not in wanted or wanted[key].shape != weights[key].shape]:
+        raise InputError(f"backbone_kwargs {changes} leave no place for {misfits[0]} of the pretrained {name}.")
+    for key in rebuilt.load_state_dict(weights, strict=False).missing_keys:
+        scale = wanted[key]
+        if scale.ndim == 1 and key.endswith(".weight") and not scale.any():
+            # timm zeroes the block's last norm, which could never recover once frozen. Zero its convolution instead.
+            scale.fill_(1)
+            wanted[key.replace(".bn", ".conv")].zero_()
+    return rebuilt
+
+
 def _sine_positions(grid: Grid, width: int) -> Tensor:
     """Waves over each cell's centre `(cells, width)`, as a fraction of its own image."""
     _, cell, shape = grid.cells
@@ -179,6 +195,8 @@ class PixelBertPreTrainedModel(FusionPreTrainedModel):
             "image_mean": described["mean"],
             "image_std": described["std"],
         }
+        if changes := settings.get("backbone_kwargs"):
+            cnn = _rebuilt(cnn, changes)
         trunk = Backbone(cnn, settings.get("freeze_batch_norm", PixelBertConfig.freeze_batch_norm))
         weights = text.weights | trunk.state_dict(prefix="model.visual_embedder.backbone.")
         return replace(text, settings=text.settings | cnn_settings, read_weights=lambda: weights)

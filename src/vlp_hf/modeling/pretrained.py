@@ -111,7 +111,9 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
                 ignore_mismatched_sizes=True,
                 **kwargs,
             )
-        model.untrained_weights = _check_loading(checkpoint, report, allow_mismatch)
+        own = {key.removeprefix("model.") for key, _ in model.named_parameters()}
+        still_random = own.intersection(checkpoint.settings.get("untrained_weights", ()))
+        model.untrained_weights = _check_loading(checkpoint, report, allow_mismatch) | still_random
         model._remember(checkpoint, hub_options)
         return (model, report) if output_loading_info else model
 

@@ -14,6 +14,16 @@ from vlp_hf.modeling.feature_cache import digest
 from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.images import read_image
 
+_IRRELEVANT = (
+    "_name_or_path",
+    "transformers_version",
+    "architectures",
+    "auto_map",
+    "history",
+    "dtype",
+    "rerank_weight",
+)
+
 
 class Embedder:
     """Embeds with a fusion model's own contrastive head."""
@@ -35,7 +45,7 @@ class Embedder:
     def fingerprint(self) -> str:
         """Changes with anything that changes an image's vector."""
         config = self.model.config.to_dict()
-        for irrelevant in ("_name_or_path", "transformers_version", "architectures", "dtype", "rerank_weight"):
+        for irrelevant in _IRRELEVANT:
             config.pop(irrelevant, None)
         source = getattr(self.processor, "region_source", None)
         settings = json.dumps(

@@ -12,6 +12,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.pipelines.base import FusionPipeline
 from vlp_hf.pipelines.embedders import embedder_for
 from vlp_hf.pipelines.index import ImageIndex
+from vlp_hf.pipelines.inputs import fetched, items_of
 from vlp_hf.pipelines.scoring import score_all_pairs, score_pairs
 from vlp_hf.processing.images import image_files
 from vlp_hf.processing.pixels import as_list
@@ -59,6 +60,9 @@ class ImageTextRetrievalPipeline(FusionPipeline):
         if top_k < 1 or shortlist < 1:
             raise InputError(f"top_k and shortlist must be at least 1; got {top_k} and {shortlist}.")
         is_folder = isinstance(images, str | PathLike) and Path(images).is_dir()
+        given = [] if is_folder else [item["image"] for item in items_of({"image": images}, "image")[0]]
+        images = images if is_folder else fetched(given)
+        as_given = {} if is_folder else dict(zip(map(id, images), given, strict=True))
         if self.embedder is None:
             images = [str(file) for file in image_files(Path(images))] if is_folder else as_list(images)
             scores = score_all_pairs(self.model, self.processor, images, texts, batch_size)
@@ -76,6 +80,7 @@ class ImageTextRetrievalPipeline(FusionPipeline):
             ]
             similarities = cosines / self.embedder.temperature
             scores = self._rerank(texts, images, columns, similarities, rerank_weight, batch_size)
+        images = [as_given.get(id(image), image) for image in images]
         best = scores.topk(min(top_k, len(images)))
         return [
             [{"image": images[place], "score": score} for place, score in zip(*row, strict=True)]

@@ -38,7 +38,9 @@ def files(source: Source) -> Splits:
     return chained(
         part
         for split, path in named
-        for part in _splits(source, partial(_records, source, path), path.parent, split, path.suffix.lower() in _JSON)
+        for part in _splits(
+            source, partial(read_records, source, path), path.parent, split, path.suffix.lower() in _JSON
+        )
     )
 
 
@@ -108,7 +110,7 @@ def _splits(
     return ((split, partial(rows, split)) for split in names)
 
 
-def _records(source: Source, path: Path) -> Iterable[Mapping[str, Any]]:
+def read_records(source: Source, path: Path) -> Iterable[Mapping[str, Any]]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         batches = pq.ParquetFile(path).iter_batches(batch_size=256)

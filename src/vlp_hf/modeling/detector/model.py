@@ -14,6 +14,8 @@ from transformers.utils import ModelOutput
 from vlp_hf.checkpoints.detector import vocabulary_settings
 from vlp_hf.checkpoints.timm_resnet import read_timm_resnet
 from vlp_hf.errors import InputError
+from vlp_hf.hub.history import record_source
+from vlp_hf.hub.model import HubModel
 from vlp_hf.modeling.detector import boxes as box_ops
 from vlp_hf.modeling.detector.backbone import Backbone
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
@@ -99,7 +101,7 @@ class VinVLDetectorModel(VinVLDetectorPreTrainedModel):
         return run_folded(self.region_head.get_submodule("res5"), *self.backbone(pixel_values.to(self.dtype)))
 
 
-class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
+class VinVLForObjectDetection(HubModel, VinVLDetectorPreTrainedModel):
     """Objects, their attributes and their region features (Zhang et al. 2021, section 2).
 
     ```python
@@ -108,6 +110,8 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
     outputs = model(**image_processor("photo.jpg"))
     ```
     """
+
+    task = "detection"
 
     def __init__(self, config: VinVLDetectorConfig) -> None:
         if config.architectures == [VinVLDetectorModel.__name__]:
@@ -136,6 +140,7 @@ class VinVLForObjectDetection(VinVLDetectorPreTrainedModel):
         last_convolution = "conv2.weight" if model.config.block == "basic" else "conv3.weight"
         added = {key: torch.zeros_like(state[key]) for key in state.keys() - weights if key.endswith(last_convolution)}
         model.model.load_state_dict(state | weights | added)
+        record_source(model.config, "started", name)
         return model
 
     def with_vocabulary(self, labels: Sequence[str], attributes: Sequence[str] = ()) -> Self:

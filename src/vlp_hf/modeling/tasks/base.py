@@ -17,8 +17,6 @@ from vlp_hf.modeling.losses import IGNORE
 from vlp_hf.modeling.packing import left_aligned
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 
-MAX_VISUAL_TOKENS = 8192  # attention grows with their square
-
 
 @dataclass
 class TaskOutput(ModelOutput):
@@ -170,11 +168,6 @@ class TaskModel(FusionPreTrainedModel):
         if known["image_index"] is not None and getattr(self, "_is_replica", False):
             raise InputError("nn.DataParallel parts texts from the images that they share. Launch with torchrun.")
         visual = self.model.embed_images(known["visual_tokens"], **inputs)
-        if not torch.compiler.is_compiling() and visual.mask.shape[1] > MAX_VISUAL_TOKENS:
-            raise InputError(
-                f"An image has {visual.mask.shape[1]:,} regions or patches, over the limit of {MAX_VISUAL_TOKENS:,}. "
-                "Lower the processor's max_regions or size."
-            )
         num_texts = _text_shape(known["input_ids"], known["inputs_embeds"])[0]
         image_index = resolve_image_index(visual, known["image_index"], num_texts)
         known.update(visual_tokens=visual, image_index=image_index)
