@@ -8,6 +8,7 @@ from vlp_hf.modeling import tasks
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.grid import Grid, image_sizes
+from vlp_hf.modeling.packing import beside
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.processing.pixels import PixelImageProcessor
 from vlp_hf.processing.processor import FusionProcessor
@@ -25,10 +26,12 @@ class StripEmbedder(nn.Module):
         self.projection = nn.Linear(3, config.hidden_size)
 
     def forward(self, pixel_values, pixel_mask=None):
+        capacity = pixel_values.shape[2] // self.strip_height
         heights, widths = image_sizes(pixel_values, pixel_mask).T
-        grid = Grid(torch.stack([heights // self.strip_height, torch.ones_like(heights)], 1))
+        grid = Grid.of(torch.stack([heights // self.strip_height, torch.ones_like(heights)], 1), capacity)
         sums = pixel_values.sum(3).unflatten(2, (-1, self.strip_height)).mean(3).mT[:, : grid.mask.shape[1]]
-        return grid.tokens(self.projection((sums / widths[:, None, None])[grid.mask].to(self.projection.weight.dtype)))
+        means = grid.packing.pack(sums / beside(widths, sums)[:, None, None])
+        return grid.tokens(self.projection(means.to(self.projection.weight.dtype)))
 
 
 class StripsPreTrainedModel(FusionPreTrainedModel):

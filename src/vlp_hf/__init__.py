@@ -28,6 +28,7 @@ from vlp_hf.modeling.pixel_bert import (
     PixelBertModel,
     PixelBertPreTrainedModel,
 )
+from vlp_hf.modeling.speedups import optimized
 from vlp_hf.modeling.vilt import (
     ViLTConfig,
     ViLTForCaptioning,
@@ -121,6 +122,7 @@ __all__ = [
     "draw_heat_map",
     "draw_regions",
     "load",
+    "optimized",
     "pipeline",
     "region_vectors",
     "register_approach",
@@ -135,6 +137,6 @@ register_pipelines()
 
 def __getattr__(name: str) -> ModuleType:
     """Import on first use the parts that need `datasets` and `evaluate`."""
-    if name in ("data", "metrics", "training"):
+    if name in ("comparison", "data", "metrics", "training"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

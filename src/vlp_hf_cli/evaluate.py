@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from vlp_hf_cli._arguments import positive
+from vlp_hf_cli._arguments import add_optimize, positive
 from vlp_hf_cli._ranks import reported_once
 
 
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-images", type=positive, help="score only the rows of the first so many images")
     parser.add_argument("--batch-size", type=positive, default=64)
     parser.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto")
+    add_optimize(parser)
     parser.add_argument("--submission", metavar="FILE", help="write the predictions in the task's official format")
     parser.add_argument("--gqa", action="store_true", help="write GQA's submission format, not VQAv2's")
     retrieval = parser.add_argument_group("retrieval (by default every caption is scored against every image)")
@@ -31,6 +32,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     names = (
         "max_images",
         "dtype",
+        "optimize",
         "submission",
         "gqa",
         "batch_size",

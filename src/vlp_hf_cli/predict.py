@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from vlp_hf_cli._arguments import positive
+from vlp_hf_cli._arguments import add_optimize, positive
 
 _ONE_ANSWER = ("visual-question-answering", "visual-reasoning", "visual-fill-mask")
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-size", type=positive)
     parser.add_argument("--device", help="such as cpu or cuda:0; by default an accelerator, if there is one")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
+    add_optimize(parser)
 
 
 def run(args: argparse.Namespace) -> Any:
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> Any:
         raise InputError("Name either images, with any --question, or a --table.")
     if args.output:
         prediction.require_new_table(args.output)
-    given = {name: getattr(args, name) for name in ("top_k", "threshold", "batch_size", "device", "dtype")}
+    given = {name: getattr(args, name) for name in ("top_k", "threshold", "batch_size", "device", "dtype", "optimize")}
     task = resolve_task(args.task, args.model)
     options = {"top_k": 1} if task in _ONE_ANSWER else {}
     pipe = pipeline(task, args.model, **options | {name: value for name, value in given.items() if value is not None})

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from vlp_hf_cli._arguments import positive
+from vlp_hf_cli._arguments import add_optimize, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--retriever", help="a CLIP-like model for the shortlist, if the model has no embeddings")
     parser.add_argument("--rerank-weight", type=float, help="the fusion score's share; by default the model's setting")
     parser.add_argument("--index", metavar="FILE", help="where the photos' vectors are kept; by default in the cache")
+    add_optimize(parser)
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 
     if not args.folder.is_dir():
         raise vlp_hf.InputError(f"{args.folder} is not a folder.")
-    pipe = vlp_hf.pipeline("image-text-retrieval", args.model, retriever=args.retriever)
+    pipe = vlp_hf.pipeline("image-text-retrieval", args.model, retriever=args.retriever, optimize=args.optimize)
     options = {name: getattr(args, name) for name in ("top_k", "shortlist", "index", "rerank_weight")}
     results = pipe(args.texts, args.folder, **options)
     return [{"text": text, "images": found} for text, found in zip(args.texts, results, strict=True)]

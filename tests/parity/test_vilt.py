@@ -194,7 +194,7 @@ def test_randaugment_operations():
     assert {name.rstrip("+-") for name in cases} == OPERATIONS.keys()
     for name, expected in cases.items():
         result = OPERATIONS[name.rstrip("+-")](image, 9 / 30, -1 if name.endswith("-") else 1)
-        assert np.array_equal(result, expected), name
+        assert np.abs(np.asarray(result, int) - expected.numpy()).max() <= 1, name  # Pillow 13 rounds where 12 cut off
 
 
 def test_vqa_recipe_has_the_original_groups_and_schedule(tmp_path):

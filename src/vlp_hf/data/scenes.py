@@ -5,7 +5,7 @@ import math
 import random
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw
@@ -92,7 +92,7 @@ def splits(
     names = {shape: (aliases or {}).get(shape, shape) for shape in shapes}
 
     def rows(split: str) -> Iterator[Row]:
-        scenes = _scenes(split, size, random.Random(f"{seed} {split}"), image_size)
+        scenes = _scenes(split, size, seed, image_size)
         rng = random.Random(f"{seed} {split} text")
         if task == "reasoning":
             return _statements(scenes, rng)
@@ -103,7 +103,9 @@ def splits(
     return {split: partial(rows, split) for split in _SPLITS}
 
 
-def _scenes(split: str, size: int, rng: random.Random, image_size: int) -> list[_Scene]:
+@lru_cache(maxsize=8)  # every task and stage of a study reads the same scenes
+def _scenes(split: str, size: int, seed: int, image_size: int) -> list[_Scene]:
+    rng = random.Random(f"{seed} {split}")
     scenes: list[_Scene] = []
     while len(scenes) < size:
         objects = _arrange(rng, image_size / (2 * _CELL))

@@ -41,6 +41,8 @@ class FusionConfig(PreTrainedConfig):
     modality_type_vocab_size: int = 0  # one row for the text and one per image; 0 for no table
     initializer_range: float = 0.02
     pack_tokens: bool = True  # False runs the same layers on padded tokens
+    merge_ratio: float = 0.0  # at inference, the share of visual tokens merged into others at each of three depths
+    visual_drop_ratio: float = 0.0  # in training, the share of visual tokens left out at random
 
     # Pretraining. A weight of 0 switches an objective off.
     mlm_weight: float = 1.0
@@ -54,6 +56,7 @@ class FusionConfig(PreTrainedConfig):
     tie_word_embeddings: bool = True
 
     # Classifiers. A hidden scale of 0 gives one linear layer.
+    fusion: Literal["joint", "late", "text_only"] = "joint"  # the last two are controls, for studies
     answer_hidden_scale: int = 2
     reasoning_hidden_scale: int = 2
     classifier_act: str = "gelu"
@@ -108,6 +111,11 @@ class FusionConfig(PreTrainedConfig):
             )
         if self.patch_weight and not hasattr(self, "patch_size"):
             raise InputError(f"{self.model_type} has no patches to predict. Set patch_weight to 0.")
+        if not (0 <= self.merge_ratio <= 0.5 and 0 <= self.visual_drop_ratio < 1):
+            raise InputError(
+                "merge_ratio must be from 0 to 0.5, and visual_drop_ratio at least 0 and below 1; "
+                f"got {self.merge_ratio} and {self.visual_drop_ratio}."
+            )
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
@@ -116,6 +124,7 @@ class FusionConfig(PreTrainedConfig):
 _CHOICES = {
     "answer_loss": ("sigmoid", "softmax"),
     "classifier_norm": ("before_act", "after_act", "none"),
+    "fusion": ("joint", "late", "text_only"),
     "num_match_classes": (2, 3),
     "num_rank_classes": (1, 2),
 }

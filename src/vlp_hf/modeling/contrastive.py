@@ -14,6 +14,7 @@ from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.losses import contrastive_loss
+from vlp_hf.modeling.packing import beside
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class ContrastiveHead(nn.Module):
         if tag_ids is not None and tag_mask is not None:
             embeds = torch.cat([model.embed_text(tag_ids, torch.ones_like(tag_ids)), embeds], 1)
             mask = torch.cat([tag_mask.bool(), mask], 1)
-        return _unit_mean(model, self.image_projection, embeds, mask)
+        merge_from = mask.shape[1] - visual.mask.shape[1] + visual.num_global
+        return _unit_mean(model, self.image_projection, embeds, mask, merge_from)
 
     def forward(
         self,
@@ -87,9 +89,11 @@ def draw_rivals(rivalry: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return columns, odds.isfinite()
 
 
-def _unit_mean(model: FusionModel, projection: nn.Module, embeds: Tensor, mask: Tensor) -> Tensor:
-    total = model.encoder(embeds, mask).last_hidden_state.sum(1)  # padding is zero
-    return F.normalize(projection(total / mask.sum(1, keepdim=True).clamp(min=1)).float(), dim=-1)
+def _unit_mean(
+    model: FusionModel, projection: nn.Module, embeds: Tensor, mask: Tensor, merge_from: int | None = None
+) -> Tensor:
+    total = model.encoder(embeds, mask, merge_from=merge_from).last_hidden_state.sum(1)  # padding is zero
+    return F.normalize(projection(total / beside(mask.sum(1, keepdim=True).clamp(min=1), total)).float(), dim=-1)
 
 
 def _gather(tensor: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
+from vlp_hf.modeling.packing import take_rows
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,14 @@ class VisualTokens:
 
     def select(self, index: Tensor) -> Self:
         """The images at `index`, which may repeat."""
-        return replace(self, embeds=self.embeds.index_select(0, index), mask=self.mask[index], boxes=self.boxes[index])
+        embeds, mask, boxes = (take_rows(each, index) for each in (self.embeds, self.mask, self.boxes))
+        return replace(self, embeds=embeds, mask=mask, boxes=boxes)
 
-    def sample(self, count: int) -> Self:
+    def drop(self, ratio: float) -> Self:
+        """Leave out, at random, the share `ratio` of each image's local tokens."""
+        return self.sample((self.mask[:, self.num_global :].sum(1, keepdim=True) * (1 - ratio)).ceil())
+
+    def sample(self, count: Tensor | int) -> Self:
         """Keep the global tokens and a random `count` of each image's others. Masked ones cost no time."""
         local = self.mask[:, self.num_global :]
         rank = torch.rand(local.shape, device=local.device).masked_fill(~local, 2).argsort(1).argsort(1)

@@ -1,63 +1,24 @@
 """The one Transformer encoder, on packed tokens."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from transformers import Cache
 from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import BaseModelOutput
 
+from vlp_hf.modeling.attention import Attention, Memory
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.linear import Linear
-from vlp_hf.modeling.packing import AttentionLayout, Packing
+from vlp_hf.modeling.merging import MergedTokens
+from vlp_hf.modeling.packing import AttentionLayout, Packing, beside
 
-Memory = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # stores keys and values, and returns all stored so far
-
-
-class Attention(nn.Module):
-    def __init__(self, config: FusionConfig) -> None:
-        super().__init__()
-        self.num_heads = config.num_attention_heads
-        self.dropout_prob = config.attention_probs_dropout_prob
-        self.query, self.key, self.value, self.output = (
-            Linear(config.hidden_size, config.hidden_size) for _ in range(4)
-        )
-
-    def forward(
-        self, hidden: Tensor, layout: AttentionLayout, eager: bool, memory: Memory | None
-    ) -> tuple[Tensor, Tensor | None]:
-        query = self._split_heads(self.query(layout.select_queries(hidden)), layout.queries)
-        key = self._split_heads(self.key(hidden), layout.keys)
-        value = self._split_heads(self.value(hidden), layout.keys)
-        if memory is not None:
-            key, value = memory(key, value)
-        visible = None if layout.visible is None else layout.visible[:, None]
-        dropout_prob = self.dropout_prob if self.training else 0.0
-        if eager:
-            scores = query @ key.mT * query.shape[-1] ** -0.5
-            if visible is not None:
-                scores = scores.masked_fill(~visible, torch.finfo(scores.dtype).min)
-            weights = scores.softmax(-1)
-            mixed = F.dropout(weights, dropout_prob) @ value
-        else:
-            weights, mixed = None, _fused_attention(query, key, value, visible, dropout_prob)
-        return self.output(layout.queries.pack(mixed.transpose(1, 2)).flatten(1)), weights
-
-    def _split_heads(self, packed: Tensor, packing: Packing) -> Tensor:
-        return packing.unpack(packed).unflatten(-1, (self.num_heads, -1)).transpose(1, 2)  # (batch, heads, length, d)
-
-
-def _fused_attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, dropout_prob: float) -> Tensor:
-    if not (query.is_cpu and query.requires_grad and query.dtype == torch.bfloat16):
-        return F.scaled_dot_product_attention(query, key, value, visible, dropout_prob)
-    with torch.autocast("cpu", enabled=False):  # the CPU kernel's backward pass is five times slower in bfloat16
-        return F.scaled_dot_product_attention(
-            query.float(), key.float(), value.float(), visible, dropout_prob
-        ).bfloat16()
+_CHUNK_VALUES = 3 * 2**20  # in a CPU's widest activation. More would leave the cache, and be paged in afresh each time
+_MERGE_DEPTHS = (1 / 6, 2 / 6, 3 / 6)
 
 
 class FeedForward(nn.Module):
@@ -128,37 +89,79 @@ class Encoder(nn.Module):
         needed: Tensor | None = None,
         output_hidden_states: bool = False,
         output_attentions: bool = False,
+        merge_from: int | None = None,
     ) -> BaseModelOutput:
         """Encode `embeds` `(batch, length, hidden)`. Outputs are zero where `mask` `(batch, length)` is false.
 
         A token sees only those whose `order` `(batch, length)` is not above its own. Where `needed`
-        `(batch, length)` is given, the last layer may skip all other tokens.
+        `(batch, length)` is given, the last layer may skip all other tokens. With a `config.merge_ratio`, tokens from
+        the place `merge_from` on may be merged.
         """
-        # Attention maps are indexed like the padded input.
-        packed = self.config.pack_tokens and not output_attentions
-        layout = AttentionLayout.packed(mask, order) if packed else AttentionLayout.padded(mask, order)
-        layouts = [layout] * len(self.layers)
+        if output_hidden_states or output_attentions:
+            return self._recorded(embeds, mask, order, output_hidden_states, output_attentions)
+        states = [
+            self._encode(embeds[rows], mask[rows], _rows_of(order, rows), _rows_of(needed, rows), merge_from)
+            for rows in self._chunks(embeds, mask)
+        ]
+        return BaseModelOutput(states[0] if len(states) == 1 else torch.cat(states))
+
+    def _chunks(self, embeds: Tensor, mask: Tensor) -> list[slice]:
+        """For inference on a CPU, runs of rows whose activations fit the cache."""
+        if torch.compiler.is_compiling() or torch.is_grad_enabled() or not embeds.is_cpu:
+            return [slice(None)]
+        count = min(int(mask.sum()) * self.config.intermediate_size // _CHUNK_VALUES + 1, len(mask))
+        return [slice(len(mask) * chunk // count, len(mask) * (chunk + 1) // count) for chunk in range(count)]
+
+    def _encode(
+        self, hidden: Tensor, mask: Tensor, order: Tensor | None, needed: Tensor | None, merge_from: int | None
+    ) -> Tensor:
+        layers = list(self.layers)
+        if merge_from is None or self.training or not self.config.merge_ratio:
+            return self._run(layers, hidden, mask, order, needed)
+        order, needed = (None if each is None else beside(each, hidden) for each in (order, needed))
+        tokens = MergedTokens.of(beside(mask, hidden))
+        depths = sorted({0, *(min(max(round(share * len(layers)), 1), len(layers) - 1) for share in _MERGE_DEPTHS)})
+        for start, stop in pairwise(depths):
+            hidden = self._run(layers[start:stop], hidden, tokens.mask, order)
+            tokens, hidden = tokens.merge(hidden, merge_from, self.config.merge_ratio)
+        return tokens.spread(self._run(layers[depths[-1] :], hidden, tokens.mask, order, needed))
+
+    def _run(
+        self,
+        layers: Sequence[nn.Module],
+        embeds: Tensor,
+        mask: Tensor,
+        order: Tensor | None,
+        needed: Tensor | None = None,
+    ) -> Tensor:
+        """Some of the layers, and after the last of all the final norm."""
+        packed = self.config.pack_tokens and not torch.compiler.is_compiling()
+        layout = (AttentionLayout.packed if packed else AttentionLayout.padded)(mask, order).beside(embeds)
+        layouts = [layout] * len(layers)
         inputs = outputs = Packing.of(mask) if packed else layout.keys
-        if packed and needed is not None and not output_hidden_states:
-            layouts[-1], outputs = AttentionLayout.packed(mask, order, needed & mask), Packing.of(needed & mask)
-
-        def restore(hidden: Tensor) -> Tensor:
-            return outputs.unpack(hidden) if packed else outputs.unpack(hidden).masked_fill(~mask[..., None], 0)
-
-        eager = output_attentions or self.config._attn_implementation == "eager"
+        if packed and needed is not None:
+            layouts[-1] = AttentionLayout.packed(mask, order, needed & mask).beside(embeds)
+            outputs = Packing.of(needed & mask)
         hidden = inputs.pack(embeds)
-        hidden_states, attentions = [], []
-        for layer, layout in zip(self.layers, layouts, strict=True):
-            if output_hidden_states:
-                hidden_states.append(restore(hidden))
+        for layer, layout in zip(layers, layouts, strict=True):
+            hidden, _ = layer(hidden, layout, self.config._attn_implementation == "eager", None)
+        hidden = outputs.unpack(self.norm(hidden) if layers[-1] is self.layers[-1] else hidden)
+        return hidden if packed else _blanked(hidden, mask)
+
+    def _recorded(
+        self, embeds: Tensor, mask: Tensor, order: Tensor | None, keep_states: bool, keep_attentions: bool
+    ) -> BaseModelOutput:
+        """On padded tokens, so that attention maps are indexed like the input."""
+        layout = AttentionLayout.padded(mask, order).beside(embeds)
+        eager = keep_attentions or self.config._attn_implementation == "eager"
+        hidden, states, attentions = layout.keys.pack(embeds), [], []
+        for layer in self.layers:
+            states.append(_blanked(layout.keys.unpack(hidden), mask))
             hidden, weights = layer(hidden, layout, eager, None)
-            if output_attentions:
-                attentions.append(weights)
-        last = restore(self.norm(hidden))
+            attentions.append(weights)
+        last = _blanked(layout.keys.unpack(self.norm(hidden)), mask)
         return BaseModelOutput(
-            last_hidden_state=last,
-            hidden_states=(*hidden_states, last) if output_hidden_states else None,
-            attentions=tuple(attentions) if output_attentions else None,
+            last, (*states, last) if keep_states else None, tuple(attentions) if keep_attentions else None
         )
 
     def extend(self, hidden: Tensor, layout: AttentionLayout, cache: Cache) -> Tensor:
@@ -166,3 +169,11 @@ class Encoder(nn.Module):
         for index, layer in enumerate(self.layers):
             hidden, _ = layer(hidden, layout, False, partial(cache.update, layer_idx=index))
         return self.norm(hidden)
+
+
+def _rows_of(tensor: Tensor | None, rows: slice) -> Tensor | None:
+    return None if tensor is None else tensor[rows]
+
+
+def _blanked(hidden: Tensor, mask: Tensor) -> Tensor:
+    return hidden.masked_fill(~beside(mask, hidden)[..., None], 0)

@@ -12,6 +12,7 @@ from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import TextEmbeddings, VisualTokens
 from vlp_hf.modeling.encoder import Encoder
 from vlp_hf.modeling.linear import Linear
+from vlp_hf.modeling.packing import take_rows
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 
 MAX_VISUAL_TOKENS = 8192  # attention grows with their square
@@ -73,7 +74,8 @@ class FusionModel(FusionPreTrainedModel):
         """Mark `embeds` `(batch, length, hidden)` as text (0) or as an example's n-th image (n), once or per row."""
         if self.modalities is None:
             return embeds
-        return embeds + self.modalities(torch.as_tensor(modality, device=embeds.device))[..., None, :]
+        rows = self.modalities(torch.arange(self.modalities.num_embeddings, device=embeds.device))
+        return embeds + (rows[modality] if isinstance(modality, int) else take_rows(rows, modality)[:, None])
 
     @can_return_tuple
     def forward(
@@ -91,7 +93,7 @@ class FusionModel(FusionPreTrainedModel):
         output_attentions: bool | None = None,
         **image_inputs: Any,
     ) -> FusionOutput:
-        """Encode a batch of pairs.
+        """Encode a batch of pairs. The masks and `image_index` may together stay on the CPU, whatever the device.
 
         Args:
             input_ids, attention_mask, token_type_ids, position_ids: `(batch, text)`, as for BERT.
@@ -103,27 +105,29 @@ class FusionModel(FusionPreTrainedModel):
             image_inputs: the image processor's output, or `visual_tokens` from `embed_images`.
         """
         text = self.embed_text(input_ids, token_type_ids, position_ids, inputs_embeds)
-        visual = pair_up(self.embed_images(**image_inputs), image_index, len(text))
+        visual = pair_up(self.embed_images(**image_inputs), image_index, text.shape[0])
         text_mask = visual.mask.new_ones(text.shape[:2]) if attention_mask is None else attention_mask.bool()
         mask = torch.cat([text_mask, visual.mask], 1)
 
         def widen(leading: Tensor | None) -> Tensor | None:
             return None if leading is None else nn.functional.pad(leading, (0, mask.shape[1] - leading.shape[1]))
 
+        config = self.config
         encoded = self.encoder(
             torch.cat([text, self.add_modality(visual.embeds, image_modality)], 1),
             mask,
-            widen(text_order),
-            widen(needed),
-            self.config.output_hidden_states if output_hidden_states is None else output_hidden_states,
-            self.config.output_attentions if output_attentions is None else output_attentions,
+            order=widen(text_order),
+            needed=widen(needed),
+            output_hidden_states=config.output_hidden_states if output_hidden_states is None else output_hidden_states,
+            output_attentions=config.output_attentions if output_attentions is None else output_attentions,
+            merge_from=text.shape[1] + visual.num_global,
         )
         return FusionOutput(**encoded, pooler_output=self.pooler(encoded.last_hidden_state[:, 0]).tanh())
 
 
 def pair_up(visual: VisualTokens, image_index: Tensor | None, num_texts: int) -> VisualTokens:
     """One row of visual tokens per text."""
-    if image_index is None and len(visual) == num_texts:
+    if image_index is None and visual.mask.shape[0] == num_texts:
         return visual
     return visual.select(resolve_image_index(visual, image_index, num_texts))
 
@@ -132,6 +136,6 @@ def resolve_image_index(visual: VisualTokens, image_index: Tensor | None, num_te
     """Each text's image `(batch,)`."""
     if image_index is not None:
         return image_index
-    if len(visual) not in (1, num_texts):
-        raise InputError(f"Got {len(visual)} images for {num_texts} texts. Pass one, one each, or image_index.")
-    return torch.arange(len(visual), device=visual.mask.device).expand(num_texts)
+    if (num_images := visual.mask.shape[0]) != num_texts and num_images != 1:
+        raise InputError(f"Got {num_images} images for {num_texts} texts. Pass one, one each, or image_index.")
+    return torch.arange(num_images, device=visual.mask.device).expand(num_texts)

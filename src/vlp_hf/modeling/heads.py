@@ -21,9 +21,9 @@ def token_head(config: FusionConfig, num_classes: int) -> nn.Sequential:
     )
 
 
-def classifier(config: FusionConfig, num_classes: int, hidden_scale: int = 0, num_inputs: int = 1) -> nn.Sequential:
-    """A head for `num_inputs` joined pooled outputs, with a hidden layer of `hidden_scale` times the model's width."""
-    width = config.hidden_size * num_inputs
+def classifier(config: FusionConfig, num_classes: int, hidden_scale: int = 0, width: int = 0) -> nn.Sequential:
+    """A head with a hidden layer of `hidden_scale` times the model's width, which is also its default input `width`."""
+    width = width or config.hidden_size
     layers: OrderedDict[str, nn.Module] = OrderedDict(dropout=nn.Dropout(config.classifier_dropout))
     if hidden_scale:
         layers["dense"] = Linear(width, width := config.hidden_size * hidden_scale)

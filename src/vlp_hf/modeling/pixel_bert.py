@@ -21,6 +21,7 @@ from vlp_hf.modeling.folding import freeze_batch_norm, run_folded
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.grid import Grid, image_sizes
 from vlp_hf.modeling.linear import Linear
+from vlp_hf.modeling.packing import beside
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 
 # timm has no ResNeXt-152, but builds one as a deeper ResNeXt-101.
@@ -79,17 +80,37 @@ class GridEmbedder(nn.Module):
 
     def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> VisualTokens:
         """Embed `pixel_values` `(images, 3, height, width)`."""
-        sizes = image_sizes(pixel_values, pixel_mask).tolist()
-        maps = self._feature_maps(
-            [image[:, :height, :width] for image, (height, width) in zip(pixel_values, sizes, strict=True)]
-        )
-        grid = Grid(torch.tensor([feature_map.shape[:2] for feature_map in maps], device=pixel_values.device))
-        embeds = (
-            self.projection(torch.cat([feature_map.flatten(0, 1) for feature_map in maps])) + self.semantic_embedding
-        )
+        sizes = image_sizes(pixel_values, pixel_mask)
+        in_graph = torch.compiler.is_compiling() and not self.training
+        grid, cells = (self._whole_batch if in_graph else self._each_at_its_size)(pixel_values, sizes)
+        embeds = self.projection(cells) + self.semantic_embedding
         if self.config.visual_positions:
-            embeds = embeds + _sine_positions(grid, embeds.shape[1]).to(embeds.dtype)
+            embeds = embeds + beside(_sine_positions(grid, embeds.shape[1]), embeds).to(embeds.dtype)
         return grid.tokens(self.dropout(self.norm(embeds)))
+
+    @torch.compiler.disable
+    def _each_at_its_size(self, pixel_values: Tensor, sizes: Tensor) -> tuple[Grid, Tensor]:
+        images = [
+            image[:, :height, :width] for image, (height, width) in zip(pixel_values, sizes.tolist(), strict=True)
+        ]
+        maps = self._feature_maps(images)
+        grid = Grid.of(torch.tensor([feature_map.shape[:2] for feature_map in maps], device=sizes.device))
+        return grid, torch.cat([feature_map.flatten(0, 1) for feature_map in maps])
+
+    def _whole_batch(self, pixel_values: Tensor, sizes: Tensor) -> tuple[Grid, Tensor]:
+        """A graph cannot crop each image to a size of its own, so it takes no padded one."""
+        unpadded = ((sizes[:, 0] == pixel_values.shape[2]) & (sizes[:, 1] == pixel_values.shape[3])).all()
+        torch._assert_async(unpadded, "A compiled Pixel-BERT takes images of one size. Batch them by size.")
+        maps = self._pooled(pixel_values).where(unpadded, torch.nan)  # ONNX has no assertions
+        _, rows, columns, _ = maps.shape
+        shapes = torch.stack([torch.ones_like(sizes[:, 0]) * side for side in (rows, columns)], 1)
+        return Grid.of(shapes, rows * columns), maps.flatten(0, 2)
+
+    def _pooled(self, pixels: Tensor) -> Tensor:
+        """The maps `(images, rows, columns, channels)` of images of one size."""
+        features, size = run_folded(self.backbone, pixels.to(self.projection.weight.dtype)), self.config.pool_size
+        window = [size if side >= size else int(side) for side in features.shape[2:]]  # a thin image keeps one row
+        return nn.functional.max_pool2d(features, window).permute(0, 2, 3, 1)
 
     def _feature_maps(self, images: list[Tensor]) -> list[Tensor]:
         """One pooled map `(rows, columns, channels)` per image."""
@@ -113,10 +134,7 @@ class GridEmbedder(nn.Module):
             by_shape[image.shape].append(place)
         maps: dict[int, Tensor] = {}
         for places in by_shape.values():
-            pixels = torch.stack([images[place] for place in places]).to(self.projection.weight.dtype)
-            features = run_folded(self.backbone, pixels)
-            window = [min(self.config.pool_size, side) for side in features.shape[2:]]  # a thin image keeps one row
-            maps |= zip(places, nn.functional.max_pool2d(features, window).permute(0, 2, 3, 1), strict=True)
+            maps |= zip(places, self._pooled(torch.stack([images[place] for place in places])), strict=True)
         return [maps[place] for place in range(len(images))]
 
 
@@ -166,9 +184,8 @@ def _rebuilt(cnn: Any, changes: dict[str, Any]) -> Any:
 
 def _sine_positions(grid: Grid, width: int) -> Tensor:
     """Waves over each cell's centre `(cells, width)`, as a fraction of its own image."""
-    _, cell, shape = grid.cells
-    frequencies = 2 * torch.pi / 100 ** torch.linspace(0, 1, -(-width // 4), device=cell.device)
-    angles = ((cell + 0.5) / shape)[..., None] * frequencies
+    frequencies = 2 * torch.pi / 100 ** torch.linspace(0, 1, -(-width // 4), device=grid.cell.device)
+    angles = ((grid.cell + 0.5) / grid.shape)[..., None] * frequencies
     return torch.cat([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
 
 

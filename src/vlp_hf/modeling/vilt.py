@@ -15,6 +15,7 @@ from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.grid import Grid, image_sizes
 from vlp_hf.modeling.linear import Linear
+from vlp_hf.modeling.packing import beside
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 
 
@@ -64,22 +65,25 @@ class PatchEmbedder(nn.Module):
         size = self.patch_size
         if pixel_values.ndim != 4 or pixel_values.shape[1] != 3:
             raise InputError(f"pixel_values must be (images, 3, height, width), not {tuple(pixel_values.shape)}.")
-        grid = Grid(image_sizes(pixel_values, pixel_mask) // size)
-        if not grid.shapes.all():
+        shapes = image_sizes(pixel_values, pixel_mask) // size
+        if not torch.compiler.is_compiling() and not shapes.all():
             raise InputError(f"An image is smaller than one patch. Set the image processor's size_divisor to {size}.")
-        image, cell, shape = grid.cells
-        patches = pixel_values.unfold(2, size, size).unfold(3, size, size)[image, :, cell[:, 0], cell[:, 1]]
+        rows, columns = pixel_values.shape[2] // size, pixel_values.shape[3] // size
+        grid = Grid.of(shapes, rows * columns)
+        image, cell, shape = (beside(each, pixel_values) for each in (grid.image, grid.cell, grid.shape))
+        tiled = pixel_values[:, :, : rows * size, : columns * size].reshape(-1, 3, rows, size, columns, size)
+        patches = tiled.permute(0, 2, 4, 1, 3, 5)[image, cell[:, 0], cell[:, 1]]
         embeds = self.projection(patches.flatten(1).to(self.positions.dtype))  # (patches, hidden)
         if replaced_patches is not None and self.mask_token is not None:
-            embeds = torch.where(replaced_patches[grid.mask][:, None], self.mask_token, embeds)
+            embeds = torch.where(grid.packing.pack(replaced_patches)[:, None], self.mask_token, embeds)
         local = grid.tokens(embeds + self._positions_at(cell, shape))
 
-        count = len(self.global_tokens)
-        leading = (self.global_tokens + self.global_positions).expand(len(local), -1, -1)
-        whole_image = local.boxes.new_tensor([0, 0, 1, 1]).expand(len(local), count, 4)
+        images, count = local.mask.shape[0], len(self.global_tokens)
+        leading = (self.global_tokens + self.global_positions).expand(images, -1, -1)
+        whole_image = nn.functional.pad(local.boxes.new_ones(images, count, 2), (2, 0))
         return VisualTokens(
             self.dropout(self.norm(torch.cat([leading, local.embeds], 1))),
-            nn.functional.pad(local.mask, (count, 0), value=True),
+            torch.cat([local.mask.new_ones(images, count), local.mask], 1),
             torch.cat([whole_image, local.boxes], 1),
             count,
         )

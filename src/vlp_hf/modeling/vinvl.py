@@ -55,7 +55,7 @@ class RegionEmbedder(nn.Module):
                 f"not {tuple(region_features.shape)}. Use the region source that the model was trained on."
             )
         mask = torch.ones_like(region_features[..., 0], dtype=torch.bool) if region_mask is None else region_mask.bool()
-        packing = Packing.of(mask)
+        packing = Packing.covering(mask)
         embeds = self.projection(packing.pack(region_features).to(self.projection.weight.dtype))
         return VisualTokens(packing.unpack(self.dropout(self.norm(embeds))), mask, region_features[..., -6:-2])
 

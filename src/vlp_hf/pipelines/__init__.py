@@ -61,6 +61,7 @@ def pipeline(task: str | None = None, model: Any = None, processor: Any = None, 
 
     `model` is a model or anything that `load` takes, by default a released ViLT. Other arguments are those of
     `transformers.pipeline`, such as `device`, `dtype`, `revision` and `batch_size`, and the task's own options.
+    `optimize` takes any of "int8", "merge" and "cuda-graphs", as a list or joined by commas.
     """
     loading, kwargs = split_hub_options(kwargs)
     task = resolve_task(task, model, **loading)

@@ -1,17 +1,21 @@
 """What the pipelines share."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from os import PathLike
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 from transformers import Pipeline
 
 from vlp_hf import zoo
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.speedups import optimized
 from vlp_hf.pipelines.inputs import Item, fetched, items_of
 
 # What `transformers.pipeline` passes on after it has used them.
@@ -62,8 +66,10 @@ class BatchPipeline(Pipeline):
         return next(results) if not many else list(results) if isinstance(items, list) else results
 
     def _run(self, items: Iterator[Item], batch_size: int, options: dict[str, Any]) -> Iterator[Any]:
-        while batch := list(islice(items, batch_size)):
-            yield from self.forward(self.preprocess(batch), **options)
+        batches = iter(lambda: list(islice(items, batch_size)), [])
+        # Decoding overlaps an accelerator's work. On a CPU it would only take cores from the model.
+        for inputs in (map if self.device.type == "cpu" else _map_ahead)(self.preprocess, batches):
+            yield from self.forward(inputs, **options)
 
     def preprocess(self, items: Sequence[Item]) -> Any:
         """One list for each of the `fields`."""
@@ -95,8 +101,11 @@ class FusionPipeline(BatchPipeline):
     model_task: ClassVar[str]
     objective: ClassVar[str | None] = None  # the pretraining objective whose head can stand in for the task's
     reads_mask: ClassVar[bool] = False
+    host_inputs: ClassVar[tuple[str, ...]] = ("attention_mask", "pixel_mask", "region_mask", "image_index")
 
-    def __init__(self, model: Any, processor: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, model: Any, processor: Any = None, optimize: str | Sequence[str] | None = None, **kwargs: Any
+    ) -> None:
         if getattr(model, "task", None) not in self.model_tasks():
             raise InputError(
                 f"This pipeline needs a vlp_hf model with a {self.model_task} head, not {type(model).__name__}."
@@ -109,6 +118,7 @@ class FusionPipeline(BatchPipeline):
         if (processor := processor or model.find_processor()) is None:
             raise InputError(f"{model.name_or_path or 'This model'} has no saved processor. Pass processor=.")
         super().__init__(model, processor=processor, **kwargs)
+        self.model: Any = optimized(self.model, optimize)
         if source := getattr(processor, "region_source", None):
             source.to(self.device)
 
@@ -129,12 +139,29 @@ class FusionPipeline(BatchPipeline):
         max_length = min(self.processor.max_length, self.model.config.max_position_embeddings)
         return self.processor(*super().preprocess(items), max_length=max_length, read_mask=self.reads_mask)
 
+    def forward(self, inputs: Any, **options: Any) -> Any:
+        """As in transformers, but the `host_inputs` stay on the CPU, so that a GPU is never asked for a shape."""
+        with self.device_placement(), torch.no_grad():
+            moved = {name: each if name in self.host_inputs else each.to(self.device) for name, each in inputs.items()}
+            return self._forward(moved, **options)
+
     def _best_labels(self, logits: Tensor, scores: Tensor, top_k: int, key: str) -> list[list[dict[str, Any]]]:
         best = logits.topk(min(top_k, logits.shape[1])).indices  # scores near 1 round to ties; logits do not
         return [
             [{key: self.model.config.id2label[index], "score": score} for index, score in zip(*row, strict=True)]
             for row in zip(best.tolist(), scores.gather(1, best).tolist(), strict=True)
         ]
+
+
+def _map_ahead(prepare: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator[Any]:
+    """`map`, with the next result being made in a thread while this one is used."""
+    with ThreadPoolExecutor(1) as pool:
+        pending: deque[Future] = deque()
+        for batch in batches:
+            pending.append(pool.submit(prepare, batch))
+            if len(pending) > 1:
+                yield pending.popleft().result()
+        yield from (last.result() for last in pending)
 
 
 def _require_count(name: str, value: Any) -> None:

@@ -12,6 +12,7 @@ class ImageCaptioningPipeline(FusionPipeline):
     """
 
     model_task = "captioning"
+    host_inputs = ()
 
     def _forward(
         self, inputs: Any, num_beams: int = 5, max_length: int | None = None, length_penalty: float = 1.0

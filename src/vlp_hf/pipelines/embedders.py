@@ -11,6 +11,7 @@ from transformers import AutoModel, AutoProcessor
 
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.feature_cache import digest
+from vlp_hf.modeling.int8 import Int8Linear
 from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.images import read_image
 
@@ -48,10 +49,9 @@ class Embedder:
         for irrelevant in _IRRELEVANT:
             config.pop(irrelevant, None)
         source = getattr(self.processor, "region_source", None)
-        settings = json.dumps(
-            [config, self.processor.to_dict(), source and source.fingerprint], sort_keys=True, default=str
-        )
-        return digest(settings, self.model.state_dict().values())
+        quantized = any(isinstance(module, Int8Linear) for module in self.model.modules())
+        settings = [config, self.processor.to_dict(), source and source.fingerprint, quantized]
+        return digest(json.dumps(settings, sort_keys=True, default=str), self.model.state_dict().values())
 
     def _texts(self, texts: list[str]) -> Tensor:
         encoded = self.processor.encode_text(texts, max_length=self._max_length)

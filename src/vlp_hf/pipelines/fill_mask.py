@@ -18,6 +18,7 @@ class VisualFillMaskPipeline(FusionPipeline):
     objective = "mlm"
     fields = ("image", "text")
     reads_mask = True
+    host_inputs = ()
 
     def _forward(self, inputs: Any, top_k: int = 5) -> list[Any]:
         in_text = inputs["attention_mask"].bool() & (inputs["token_type_ids"] == 0)

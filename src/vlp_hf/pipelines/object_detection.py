@@ -19,6 +19,8 @@ class DetectorPipeline(BatchPipeline):
     _load_image_processor = True
 
     def __init__(self, model: Any, processor: Any = None, image_processor: Any = None, **kwargs: Any) -> None:
+        if kwargs.pop("optimize", None):
+            raise InputError("optimize speeds up fusion models only. For a detector, try dtype='bfloat16'.")
         image_processor = image_processor or processor
         if image_processor is None:
             if not model.name_or_path:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,11 @@ from vlp_hf.errors import InputError
 
 ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor | Mapping[str, Any]
 
+SizeRule = Callable[[int, int], tuple[int, int]]  # a height and width to those that are wanted
+
 MAX_PIXELS = 150_000_000
+REDUCTION = "vlp_hf.reduced_from"  # in the `info` of a picture decoded at reduced scale: its full long and short sides
+_LARGE_PIXELS = 2_000_000  # the photos of data sets are smaller
 _CHANNEL_COUNTS = (1, 3, 4)
 _UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl")  # reported as unreadable, rather than passed over
 
@@ -27,21 +31,27 @@ class UnreadableImage(InputError):
     source: Any = None
 
 
-def read_image(source: ImageSource) -> Image.Image:
+def read_image(source: ImageSource, output_size: SizeRule | None = None) -> Image.Image:
     """Read a path, file bytes, PIL image, array, tensor or undecoded `datasets` image as RGB.
 
     EXIF rotation is applied, transparency is blended onto white, 16-bit levels are scaled to 8 bits and floats
-    mean 0..1. An animation gives its first frame.
+    mean 0..1. An animation gives its first frame. Given the `output_size` that it will be resized to, a very large
+    JPEG file is decoded at a half, quarter or eighth of its size, as long as that is twice what is needed.
     """
     if isinstance(source, np.ndarray | torch.Tensor):
-        return _to_rgb(_from_array(source))
+        source = _from_array(source)
     if not isinstance(source, str | PathLike | bytes | Image.Image | Mapping):
         raise InputError(f"An image must be a path, bytes, a PIL image or an array, not {type(source).__name__}.")
     try:
         if isinstance(source, Image.Image):
-            return _to_rgb(source)
+            _require_size(source)
+            return _to_rgb(ImageOps.exif_transpose(source))
         file = (source.get("bytes") or source["path"]) if isinstance(source, Mapping) else source
         with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
+            _require_size(image)
+            if output_size is not None and image.width * image.height > _LARGE_PIXELS:
+                _reduce(image, output_size)
+            ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except MemoryError:
         raise
@@ -60,10 +70,19 @@ def _name(source: ImageSource) -> str:
     return str(path or "given in memory")
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _require_size(image: Image.Image) -> None:
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise InputError(f"{image.width}x{image.height} is outside the limit of 1 to {MAX_PIXELS:,} pixels.")
-    image = ImageOps.exif_transpose(image)
+
+
+def _reduce(image: Image.Image, output_size: SizeRule) -> None:
+    full_size, (height, width) = image.size, output_size(image.height, image.width)
+    image.draft(None, (2 * width, 2 * height))
+    if image.size != full_size:
+        image.info[REDUCTION] = max(full_size), min(full_size)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         image = _from_array(np.asarray(image))
     elif image.mode.startswith("I"):

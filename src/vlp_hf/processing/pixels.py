@@ -1,6 +1,7 @@
 """Pictures to padded pixel tensors."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 from transformers import BaseImageProcessor, BatchFeature
 
 from vlp_hf.errors import InputError
-from vlp_hf.processing.images import ImageSource, image_key, read_image
+from vlp_hf.processing.images import REDUCTION, ImageSource, image_key, read_image
 
 
 class PixelImageProcessor(BaseImageProcessor):
@@ -19,6 +20,7 @@ class PixelImageProcessor(BaseImageProcessor):
         size: the short side, or `{"shortest_edge", "longest_edge"}`. The long side's limit defaults to 1333/800 of it.
         size_divisor: sides are rounded down to a multiple of this, but never to 0.
         image_mean, image_std: per channel, for levels in 0..1.
+        reduce_large_jpegs: decode a JPEG file of over two megapixels at reduced scale, which changes levels slightly.
     """
 
     model_input_names = ["pixel_values", "pixel_mask"]
@@ -26,9 +28,11 @@ class PixelImageProcessor(BaseImageProcessor):
     size_divisor: int
     image_mean: Sequence[float]
     image_std: Sequence[float]
+    reduce_large_jpegs = True
 
     def __init__(self, **settings: Any) -> None:
-        defaults = {name: getattr(self, name) for name in ("size", "size_divisor", "image_mean", "image_std")}
+        names = ("size", "size_divisor", "image_mean", "image_std", "reduce_large_jpegs")
+        defaults = {name: getattr(self, name) for name in names}
         super().__init__(**defaults | settings)
         size = {"shortest_edge": self.size} if isinstance(self.size, int) else dict(self.size)
         if "shortest_edge" not in size:
@@ -39,7 +43,8 @@ class PixelImageProcessor(BaseImageProcessor):
         return image_key(image)
 
     def read(self, images: Sequence[ImageSource]) -> list[Image.Image]:
-        return [read_image(image) for image in images]
+        output_size = self.output_size if self.reduce_large_jpegs else None
+        return _in_threads(lambda image: read_image(image, output_size), images)
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         """The height and width to which an image is resized."""
@@ -51,13 +56,16 @@ class PixelImageProcessor(BaseImageProcessor):
         return new_height * self.size_divisor, new_width * self.size_divisor
 
     def resize(self, image: Image.Image) -> Image.Image:
-        return image.resize(self.output_size(image.height, image.width)[::-1], Image.Resampling.BICUBIC)
+        sides = image.info.get(REDUCTION) or sorted(image.size, reverse=True)  # a reduced picture's are rounded
+        height, width = self.output_size(*(sides if image.height >= image.width else sides[::-1]))
+        return image.resize((width, height), Image.Resampling.BICUBIC)
 
     def preprocess(
         self, images: ImageSource | Sequence[ImageSource], return_tensors: str | None = "pt"
     ) -> BatchFeature:
         """Return `pixel_values` `(images, 3, height, width)` and `pixel_mask` `(images, height, width)`."""
-        resized = [self.resize(image) for image in self.read(as_list(images))]
+        output_size = self.output_size if self.reduce_large_jpegs else None
+        resized = _in_threads(lambda image: self.resize(read_image(image, output_size)), as_list(images))
         height, width = max(image.height for image in resized), max(image.width for image in resized)
         pixel_values = torch.zeros(len(resized), 3, height, width)
         pixel_mask = torch.zeros(len(resized), height, width, dtype=torch.bool)
@@ -66,6 +74,14 @@ class PixelImageProcessor(BaseImageProcessor):
             pixels[:, : image.height, : image.width].copy_(pil_to_tensor(image)).div_(255).sub_(mean).div_(std)
             mask[: image.height, : image.width] = True
         return BatchFeature({"pixel_values": pixel_values, "pixel_mask": pixel_mask}, tensor_type=return_tensors)
+
+
+def _in_threads(work: Callable[[Any], Image.Image], images: Sequence[Any]) -> list[Image.Image]:
+    """Pillow frees the interpreter while it decodes and resizes. In a data loader's worker, torch has one thread."""
+    if (count := min(torch.get_num_threads(), len(images))) < 2:
+        return list(map(work, images))
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(work, images))
 
 
 def as_list(images: Any) -> list[Any]:

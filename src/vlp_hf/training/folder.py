@@ -19,7 +19,13 @@ RECIPE_FILE, RESULTS_FILE, SEAL_FILE = "training_recipe.yaml", "results.json", "
 
 _DRAFT = ".draft"
 # What a resumed run may change, such as the setting that stopped it.
-_FREE_SETTINGS = {"output_dir", "data.max_unreadable", "training.save_total_limit", "training.report_to"}
+_FREE_SETTINGS = {
+    "output_dir",
+    "data.max_unreadable",
+    "training.save_total_limit",
+    "training.report_to",
+    "training.disable_tqdm",
+}
 
 
 def resume_point(recipe: Recipe) -> str | None:
@@ -50,18 +56,18 @@ def claim(recipe: Recipe) -> None:
             for name in (UNREADABLE_FILE, RESULTS_FILE):
                 (folder / name).unlink(missing_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
-        _write(folder / RECIPE_FILE, yaml.safe_dump(recipe.described(), sort_keys=False))
+        write_whole(folder / RECIPE_FILE, yaml.safe_dump(recipe.described(), sort_keys=False))
 
 
 def finish(folder: Path, results: dict[str, Any]) -> None:
     """Mark the run as finished, once the model is on the disk."""
     _flush(folder, "*.safetensors")
-    _write(folder / RESULTS_FILE, json.dumps(results, indent=2))
+    write_whole(folder / RESULTS_FILE, json.dumps(results, indent=2))
 
 
 def seal(checkpoint: Path) -> None:
     """Record that a checkpoint is whole, once its files are on the disk."""
-    _write(checkpoint / SEAL_FILE, json.dumps(_flush(checkpoint, "**/*"), indent=2))
+    write_whole(checkpoint / SEAL_FILE, json.dumps(_flush(checkpoint, "**/*"), indent=2))
 
 
 def discard(checkpoint: Path) -> None:
@@ -112,7 +118,7 @@ def _flush(folder: Path, pattern: str) -> dict[str, int]:
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
-def _write(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str) -> None:
     """Write a file whole or not at all."""
     with (draft := path.with_name(_DRAFT)).open("w", encoding="utf-8") as file:
         file.write(text)

@@ -4,16 +4,15 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
-import yaml
 
 from vlp_hf.errors import InputError
+from vlp_hf.training.settings import Shelf
 
-SHIPPED = Path(str(resources.files("vlp_hf") / "recipes"))
+RECIPES = Shelf("recipe", "recipes")
 
 _Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 _NUMBER = int | pydantic.FiniteFloat
@@ -24,6 +23,7 @@ class Section(pydantic.BaseModel):
     """A part of a recipe, which refuses keys that it does not know."""
 
     model_config = pydantic.ConfigDict(extra="forbid")
+    kind: ClassVar[str] = "Recipe"
 
     @classmethod
     def parse(cls, values: Any, where: str = "") -> Self:
@@ -34,7 +34,8 @@ class Section(pydantic.BaseModel):
             problems = error.errors()
             problem = next((each for each in problems if each["type"] == "value_error"), problems[0])
             key = ".".join(filter(None, [where, *map(str, problem["loc"])]))
-            raise InputError(f"Recipe{key and ' key '}{key}: {problem['msg'].removeprefix('Value error, ')}") from error
+            cause = problem["msg"].removeprefix("Value error, ")
+            raise InputError(f"{cls.kind}{key and ' key '}{key}: {cause}") from error
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -104,63 +105,8 @@ class Recipe(Section):
 
 def load_recipe(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     """Read a file or a shipped recipe such as "vilt/vqa", and apply overrides such as "training.max_steps=10"."""
-    values = _read(_locate(name_or_path, Path()), ())
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"An override has the form key=value, not {override}.")
-        change = _parse(text, override)
-        for part in reversed(key.split(".")):
-            change = {part: change}
-        values = _merge(values, change)
-    return Recipe.parse(values)
+    return Recipe.parse(RECIPES.read(name_or_path, overrides))
 
 
 def shipped_recipes() -> list[str]:
-    return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in SHIPPED.rglob("[!_]*.yaml"))
-
-
-def _locate(name_or_path: str | Path, folder: Path) -> Path:
-    for path in (folder / name_or_path, SHIPPED / f"{name_or_path}.yaml"):
-        if path.is_file():
-            return path.resolve()
-    raise InputError(f"{name_or_path} is neither a file nor a shipped recipe: {', '.join(shipped_recipes())}.")
-
-
-def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    """A file's values, on top of those of the recipes that it `extends`."""
-    values = _parse(path.read_bytes(), str(path))
-    if not isinstance(values, dict) or path in children:
-        raise InputError(f"{path} must be a mapping of settings, and must not extend itself.")
-    parents = values.pop("extends", [])
-    merged: dict[str, Any] = {}
-    for parent in parents if isinstance(parents, list) else [parents]:
-        merged = _merge(merged, _read(_locate(str(parent), path.parent), (*children, path)))
-    return _merge(merged, values)
-
-
-def _merge(base: Any, changes: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
-        return changes
-    return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads `1e-4` as a number and `no` as a word, as YAML 1.2 does."""
-
-    yaml_implicit_resolvers = {
-        first: [(tag, pattern) for tag, pattern in resolvers if not (tag.endswith(":bool") and first in list("yYnNoO"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
-def _parse(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from error
+    return RECIPES.names()

@@ -8,6 +8,7 @@ from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig
+from vlp_hf.modeling.speedups import optimized
 from vlp_hf.training import ranks
 from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.predictions import Scores
@@ -24,6 +25,7 @@ def evaluate(
     *,
     max_images: int | None = None,
     dtype: str = "auto",
+    optimize: str | None = None,
     submission: str | PathLike[str] | None = None,
     gqa: bool = False,
     data_options: dict[str, Any] | None = None,
@@ -34,6 +36,7 @@ def evaluate(
     Args:
         source, split, data_options: as for `load_dataset`. The default split is validation, or the only one.
         task: by default the model's own. "retrieval" scores a pretrained model zero-shot.
+        optimize: speed-ups, as for a pipeline, to measure what they cost.
         submission: a new file for the predictions, in the task's official format, or with `gqa` in GQA's.
         settings: those of a recipe's `evaluation` section.
     """
@@ -42,8 +45,8 @@ def evaluate(
     if submission is not None and (Path(submission).exists() or not Path(submission).parent.is_dir()):
         raise InputError(f"The submission {submission} must be a new file in a folder that exists.")
     if open_checkpoint(name_or_path).model_type == VinVLDetectorConfig.model_type:
-        if submission is not None or task not in (None, "detection"):
-            raise InputError(f"{name_or_path} is a detector, which has no other task and no submission file.")
+        if submission is not None or optimize or task not in (None, "detection"):
+            raise InputError(f"{name_or_path} is a detector, which has no other task, speed-up or submission file.")
         return detection.evaluate(str(name_or_path), source, split, max_images, **data_options or {})
     device = ranks.join()
     model, processor = zoo.load(name_or_path, task, dtype=dtype)
@@ -52,7 +55,7 @@ def evaluate(
     if submission is not None and model.task not in ("vqa", "reasoning", "captioning"):
         raise InputError(f"The task {model.task} has no submission file.")
     zoo.require_trained(model)
-    model.to(device)
+    model = optimized(model.to(device), optimize)
 
     dataset = load_evaluation_set(source, TASKS[model.task].data_task, split, data_options or {})
     rows = with_regions(Rows(dataset).of_first_images(max_images), processor, None, model.device)

@@ -62,7 +62,7 @@ def _make_stem(config: VinVLDetectorConfig) -> nn.Sequential:
 def _run_block(block: Any, x: Tensor) -> Tensor:
     """`block(x)`. A CPU takes a large map in overlapping bands of rows, so only input and output are ever whole."""
     height, width, stride = *x.shape[-2:], block.stride
-    if height * width <= _WHOLE_MAP_CELLS or torch.is_grad_enabled() or not x.is_cpu:
+    if torch.compiler.is_compiling() or torch.is_grad_enabled() or not x.is_cpu or height * width <= _WHOLE_MAP_CELLS:
         return run_folded(block, x)
     reach = stride * (2 if isinstance(block, BasicBlock) else 1)  # of the block's 3x3 convolutions
     for top in range(0, height, _BAND_ROWS):

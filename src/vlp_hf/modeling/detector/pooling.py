@@ -11,6 +11,8 @@ def pool_regions(feature_map: Tensor, regions: Tensor, resolution: int, sampling
     `regions` is (regions, 5): an index into the batch, then x1, y1, x2, y2 in cells. A bin is a weighted sum of a few
     cells, so it is read as an embedding bag: whole channel vectors at a time, where torchvision goes value by value.
     """
+    if torch.compiler.is_compiling():  # a graph cannot size its bags by the boxes
+        return roi_align(feature_map, regions, resolution, sampling_ratio=sampling_ratio)[:, :, ::step, ::step]
     _, channels, height, width = feature_map.shape
     row_weights, rows = _taps(regions[:, 2::2], height, resolution, sampling_ratio, step)
     column_weights, columns = _taps(regions[:, 1::2], width, resolution, sampling_ratio, step)

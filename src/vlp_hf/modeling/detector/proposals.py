@@ -45,11 +45,12 @@ class ProposalNetwork(nn.Module):
         """For each map: anchors (anchors, 4), their logits (batch, anchors) and their deltas (batch, anchors, 4)."""
         anchors, logits, deltas = [], [], []
         for feature_map, cell_anchors, stride in zip(maps, self.cell_anchors, self.strides, strict=True):
-            cells = torch.cartesian_prod(*(torch.arange(n, device=feature_map.device) for n in feature_map.shape[-2:]))
-            anchors.append((stride * cells[:, None, [1, 0, 1, 0]] + cell_anchors.float()).flatten(0, 1))
+            sides = (torch.arange(side, device=feature_map.device) for side in feature_map.shape[-2:])
+            corners = torch.stack(torch.meshgrid(*sides, indexing="ij")[::-1] * 2, -1).flatten(0, 1)  # x, y, x, y
+            anchors.append((stride * corners[:, None] + cell_anchors.float()).flatten(0, 1))
             hidden = self.conv(feature_map).relu()
             logits.append(self.objectness(hidden).permute(0, 2, 3, 1).flatten(1).float())
-            deltas.append(self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(hidden), -1, 4).float())
+            deltas.append(self.deltas(hidden).permute(0, 2, 3, 1).reshape(hidden.shape[0], -1, 4).float())
         return anchors, logits, deltas
 
 

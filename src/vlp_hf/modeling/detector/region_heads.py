@@ -14,6 +14,7 @@ from vlp_hf.modeling.detector.backbone import make_stage
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
 from vlp_hf.modeling.detector.pooling import pool_regions
 from vlp_hf.modeling.folding import convolve_and_normalize, normalize_, run_folded
+from vlp_hf.modeling.packing import Packing
 
 # Inference takes regions in chunks of about this many pooled values, which bounds its memory.
 _CHUNK_VALUES = 5_000_000
@@ -34,6 +35,8 @@ class Res5Head(nn.Module):
 
     def forward(self, maps: list[Tensor], regions: Tensor) -> Tensor:
         (c4,), bins = maps, self.config.pooler_resolution**2
+        if torch.compiler.is_compiling():
+            return self._run(c4, regions).mean((2, 3))
         if self.config.block == "bottleneck" and len(regions) * bins > 4 * c4[:, 0].numel():
             entry = self.res5[0]
             main, shortcut = (nn.functional.conv2d(c4, conv.weight) for conv in (entry.conv1, entry.downsample[0]))
@@ -71,7 +74,9 @@ class PyramidHead(nn.Module):
     def forward(self, maps: list[Tensor], regions: Tensor) -> Tensor:
         # Equation 1 of the FPN paper, counted from P2: a 224-pixel box goes to P4.
         levels = (2 + torch.log2(box_ops.area(regions[:, 1:]).clamp(min=0).sqrt() / 224 + 1e-6)).floor().clamp(0, 3)
-        pooled = maps[0].new_empty(len(regions), self.fc6.in_features)
+        pooled = maps[0].new_zeros(regions.shape[0], self.fc6.in_features)
         for level, stride in enumerate(self.config.strides[:4]):
-            pooled[levels == level] = _pool(self.config, maps[level], regions[levels == level], stride).flatten(1)
+            own = Packing.covering((levels == level)[None])
+            features = own.unpack(_pool(self.config, maps[level], own.pack(regions[None]), stride).flatten(1))[0]
+            pooled = features.where((levels == level)[:, None], pooled)
         return self.fc7(self.fc6(pooled).relu()).relu()

@@ -14,7 +14,7 @@ from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.fusion import FusionModel, FusionOutput, resolve_image_index
 from vlp_hf.modeling.losses import IGNORE
-from vlp_hf.modeling.packing import left_aligned
+from vlp_hf.modeling.packing import left_aligned, take_rows
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 
 
@@ -50,10 +50,13 @@ class Pairs:
     def text_shape(self) -> torch.Size:
         return _text_shape(self.input_ids, self.inputs_embeds)
 
-    def take(self, texts: tuple[Tensor, ...], image_index: Tensor) -> "Pairs":
-        """Pair the texts at the given indices with the images at `image_index`."""
+    def take(self, texts: Tensor, image_index: Tensor) -> "Pairs":
+        """Pair the `texts` with the images at `image_index`. Texts `(batch, n, text)` are counted row after row."""
+        last = len(self.text_shape) - 2
         taken: dict[str, Any] = {
-            name: value[texts] for name in _TEXT_INPUTS if (value := getattr(self, name)) is not None
+            name: take_rows(value.flatten(0, last), texts)
+            for name in _TEXT_INPUTS
+            if (value := getattr(self, name)) is not None
         }
         return replace(self, **taken, image_index=image_index)
 
@@ -82,6 +85,7 @@ class Pairs:
         return replace(self, **text, image_index=self.image_index[images]), *(joined(each, IGNORE) for each in others)
 
 
+_PAIR_INPUTS = tuple(field.name for field in fields(Pairs))
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
 
 
@@ -164,10 +168,12 @@ class TaskModel(FusionPreTrainedModel):
 
     def prepare(self, **inputs: Any) -> Pairs:
         """Embed each distinct image once."""
-        known = {field.name: inputs.pop(field.name, None) for field in fields(Pairs)}
+        known = {name: inputs.pop(name, None) for name in _PAIR_INPUTS}
         if known["image_index"] is not None and getattr(self, "_is_replica", False):
             raise InputError("nn.DataParallel parts texts from the images that they share. Launch with torchrun.")
         visual = self.model.embed_images(known["visual_tokens"], **inputs)
+        if self.training and self.config.visual_drop_ratio:
+            visual = visual.drop(self.config.visual_drop_ratio)
         num_texts = _text_shape(known["input_ids"], known["inputs_embeds"])[0]
         image_index = resolve_image_index(visual, known["image_index"], num_texts)
         known.update(visual_tokens=visual, image_index=image_index)

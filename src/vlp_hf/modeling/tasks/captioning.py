@@ -98,7 +98,7 @@ class ForCaptioning(WordPredictor):
         is_tag = is_tag & real
         first_tag = max(self.config.max_caption_length, max_length)
         positions = torch.where(is_tag, first_tag + is_tag.cumsum(1), (real & ~is_tag).cumsum(1)).sub(1).clamp(min=0)
-        if positions.max() >= self.config.max_position_embeddings:
+        if not torch.compiler.is_compiling() and positions.max() >= self.config.max_position_embeddings:
             raise InputError(
                 f"The caption and tags need {int(positions.max()) + 1} positions, but the model has "
                 f"{self.config.max_position_embeddings}. Shorten the text or lower max_caption_length."

@@ -200,12 +200,14 @@ class ForPreTraining(WordPredictor, Matcher):
 
     def _encode_once_each(self, reads: dict[str, tuple[Pairs, Tensor | None]]) -> dict[str, FusionOutput]:
         """Encode each reader's pairs at the text positions that it needs, or with None at every token."""
-        passes: dict[int, FusionOutput] = {}
-        for key, pairs in {id(pairs): pairs for pairs, _ in reads.values()}.items():
-            needs: list[Any] = [needed for view, needed in reads.values() if view is pairs]
-            everything = any(needed is None for needed in needs)
-            passes[key] = self.model(**vars(pairs), needed=None if everything else torch.stack(needs).any(0))
-        return {reader: passes[id(pairs)] for reader, (pairs, _) in reads.items()}
+        passes: dict[str, FusionOutput] = {}
+        for first, (pairs, _) in reads.items():
+            if first not in passes:
+                needs: dict[str, Any] = {reader: needed for reader, (view, needed) in reads.items() if view is pairs}
+                everything = any(needed is None for needed in needs.values())
+                needed = None if everything else torch.stack(list(needs.values())).any(0)
+                passes |= dict.fromkeys(needs, self.model(**vars(pairs), needed=needed))
+        return {reader: passes[reader] for reader in reads}
 
     def _predict_words(self, encoded: FusionOutput, pairs: Pairs, labels: Tensor | None) -> dict[str, Tensor]:
         logits, labelled = self.predict_words(encoded, self.needed_words(pairs, labels), labels)

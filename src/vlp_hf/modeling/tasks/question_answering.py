@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.heads import classifier
 from vlp_hf.modeling.losses import answer_loss
-from vlp_hf.modeling.tasks.base import Pairs, TaskModel, TaskOutput
+from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
+from vlp_hf.modeling.tasks.classifying import PairClassifier
 
 
-class ForQuestionAnswering(TaskModel):
+class ForQuestionAnswering(PairClassifier):
     """VQA and GQA. `config.id2label` names the answers.
 
     `logits` are `(batch, answers)`. `labels` are soft scores of that shape, or answer ids `(batch,)`.
@@ -20,11 +20,11 @@ class ForQuestionAnswering(TaskModel):
     task = "vqa"
 
     def add_head(self, config: FusionConfig) -> None:
-        self.answer_head = classifier(config, config.num_labels, config.answer_hidden_scale)
+        self.answer_head = self.make_classifier(config.answer_hidden_scale)
 
     def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
-        encoded = self.encode_first_token(pairs)
-        logits = self.answer_head(encoded.pooler_output)
+        encoded, summary = self.summarize(pairs)
+        logits = self.answer_head(summary)
         loss = None if labels is None else answer_loss(logits, labels, self.config.answer_loss)
         return TaskOutput.of(encoded, logits, loss)
 

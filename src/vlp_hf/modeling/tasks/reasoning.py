@@ -7,14 +7,14 @@ from torch import Tensor
 
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.heads import classifier
 from vlp_hf.modeling.losses import classification_loss
-from vlp_hf.modeling.tasks.base import Pairs, TaskModel, TaskOutput
+from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
+from vlp_hf.modeling.tasks.classifying import PairClassifier
 
 _IMAGE_RANKS = {"pixel_values": 4, "pixel_mask": 3, "region_features": 3, "region_mask": 2}
 
 
-class ForVisualReasoning(TaskModel):
+class ForVisualReasoning(PairClassifier):
     """Encodes the statement with each of `config.num_images` images and classifies the joined results.
 
     Image inputs are `(batch, images, ...)`, or flat with an `image_index` `(batch, images)`. The text is
@@ -32,13 +32,15 @@ class ForVisualReasoning(TaskModel):
         super().__init__(config)
 
     def add_head(self, config: FusionConfig) -> None:
-        self.reasoning_head = classifier(config, config.num_labels, config.reasoning_hidden_scale, config.num_images)
+        self.reasoning_head = self.make_classifier(config.reasoning_hidden_scale, config.num_images)
 
     def prepare(self, **inputs: Any) -> Pairs:
         for name, rank in _IMAGE_RANKS.items():
             if (stacked := inputs.get(name)) is not None and stacked.ndim > rank:
                 inputs[name] = stacked.flatten(0, 1)
-                inputs["image_index"] = torch.arange(len(inputs[name]), device=stacked.device).view(stacked.shape[:2])
+                inputs["image_index"] = torch.arange(inputs[name].shape[0], device=stacked.device).view(
+                    stacked.shape[:2]
+                )
         image_index = inputs.get("image_index")
         if image_index is None or image_index.shape[1:] != (self.config.num_images,):
             raise InputError(
@@ -48,11 +50,11 @@ class ForVisualReasoning(TaskModel):
         return super().prepare(**inputs)
 
     def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
-        rows, slots = torch.ones_like(pairs.image_index).nonzero(as_tuple=True)
-        texts = (rows,) if len(pairs.text_shape) == 2 else (rows, slots)
-        flat = pairs.take(texts, pairs.image_index.flatten())
-        encoded = self.encode_first_token(flat, image_modality=slots + 1)
-        logits = self.reasoning_head(encoded.pooler_output.reshape(len(pairs.image_index), -1))
+        batch, count = pairs.image_index.shape
+        places = torch.arange(batch * count, device=pairs.image_index.device)
+        flat = pairs.take(places // count if len(pairs.text_shape) == 2 else places, pairs.image_index.flatten())
+        encoded, summaries = self.summarize(flat, image_modality=places % count + 1)
+        logits = self.reasoning_head(summaries.reshape(batch, -1))
         return TaskOutput.of(encoded, logits, None if labels is None else classification_loss(logits, labels))
 
     @classmethod

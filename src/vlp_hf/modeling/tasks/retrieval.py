@@ -70,8 +70,8 @@ class ForImageTextRetrieval(Matcher):
         return RetrievalOutput.of(encoded, scores, loss, match_loss=match_loss, contrastive_loss=contrast.loss)
 
     def _score_candidates(self, pairs: Pairs, chosen: Tensor) -> tuple[FusionOutput, Tensor]:
-        rows, candidates = chosen.nonzero(as_tuple=True)
-        return self._score(pairs.take((rows, candidates), pairs.image_index[rows]), chosen)
+        texts = chosen.flatten().nonzero()[:, 0]
+        return self._score(pairs.take(texts, pairs.image_index[texts // chosen.shape[1]]), chosen)
 
     def _score(self, pairs: Pairs, chosen: Tensor) -> tuple[FusionOutput, Tensor]:
         """Lay out the scores of `pairs` at the `chosen` places `(batch, candidates)`, with -inf at the others."""

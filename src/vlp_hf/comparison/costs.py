@@ -1,0 +1,91 @@
+"""What one prediction costs: time, parameters and operations."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+from vlp_hf import zoo
+from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
+from vlp_hf.processing.detector import VinVLDetectorImageProcessor
+from vlp_hf.processing.regions import DetectorSource
+from vlp_hf.processing.tokenizers import word_tokenizer
+
+_MIN_SECONDS, _MIN_ROUNDS = 0.5, 3
+_UNCOUNTED = {  # the CPU kernels for which PyTorch's counter has no formula
+    torch.ops.aten.mkldnn_linear: lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0],
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
+}
+_FULL_SIZE: dict[str, tuple[str, dict[str, Any]]] = {
+    "ViLT-B/32": ("vilt", {}),
+    "Pixel-BERT R50": ("pixel_bert", {}),
+    "Pixel-BERT X152": ("pixel_bert", {"backbone": "resnext152_32x8d"}),
+    "VinVL base, X152-C4": ("vinvl", {}),
+}
+_QUESTION = "What color is the shirt of the man on the left?"
+
+
+@torch.no_grad()
+def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, float]:
+    """For one text and one image, or a list of them for reasoning.
+
+    Visual embedding runs from the image to its tokens, any detector included, and fusion from there to the logits.
+    """
+    source = getattr(processor, "region_source", None)
+    if source is not None:
+        source.to(model.device)
+    blind = model.config.fusion == "text_only"
+
+    def embed() -> tuple[Any, Any, Any]:
+        images, index = processor.read_images([image])
+        return images, index, model.model.embed_images(**processor.image_processor(images).to(model.device))
+
+    images, index, visual_tokens = embed()
+    inputs = processor.encode_pairs([text], images, index) | {"image_index": index}
+    inputs = {name: tensor.to(model.device) for name, tensor in inputs.items() if name != "word_ids"}
+    parts = {
+        "visual": (lambda: None) if blind else embed,
+        "fusion": lambda: model(**inputs, visual_tokens=visual_tokens),
+    }
+    with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
+        for part in parts.values():
+            part()
+    weights = [weight for name, weight in model.named_parameters() if not name.startswith(model.idle_modules)]
+    weights += source.networks.parameters() if source is not None and not blind else []
+    return {f"{name}_ms": 1000 * _median_seconds(part) for name, part in parts.items()} | {
+        "parameters": sum(weight.numel() for weight in weights),
+        "operations": counter.get_total_flops(),
+    }
+
+
+def _median_seconds(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < _MIN_ROUNDS or sum(times) < _MIN_SECONDS:
+        start = time.perf_counter()
+        work()
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def full_size_costs(device: torch.device) -> dict[str, dict[str, float]]:
+    """The papers' VQA models, with random weights, on a 640x480 picture. The detector keeps 36 regions."""
+    picture = Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).convert("RGB")
+    costs = {}
+    for name, (approach, settings) in _FULL_SIZE.items():
+        sources = {}
+        if approach == "vinvl":
+            detector = VinVLForObjectDetection(VinVLDetectorConfig(min_detections=36, max_detections=36))
+            sources = {"region_source": DetectorSource(detector, VinVLDetectorImageProcessor())}
+        tokenizer = word_tokenizer([_QUESTION])
+        model, processor = zoo.create(
+            approach, "vqa", None, tokenizer, sources, vocab_size=30522, num_labels=3129, **settings
+        )
+        costs[name] = measure(model.to(device).eval(), processor, picture, _QUESTION)
+    return costs

@@ -1,0 +1,155 @@
+"""The runs that a study needs. Each folder is named after all that went into it, so equal runs are trained once."""
+
+import json
+import os
+import re
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from filelock import FileLock
+
+from vlp_hf.comparison.study import NO_FUSION, SCORED_TASKS, Stages, Study
+from vlp_hf.data.cache import stamp
+from vlp_hf.errors import InputError
+from vlp_hf.processing.images import walk
+from vlp_hf.training import Recipe, evaluate, ranks, train
+from vlp_hf.training.folder import RESULTS_FILE, write_whole
+from vlp_hf.training.recipe import require_known
+from vlp_hf.training.settings import merge
+
+_QUIET = {"training": {"logging_strategy": "no"}}
+
+
+@dataclass(frozen=True)
+class Run:
+    recipe: Recipe
+    needs: tuple["Run", ...]
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.recipe.output_dir)
+
+    def finish(self, progress_bar: bool) -> None:
+        """Train or resume this run and those that it needs, unless they are finished."""
+        for run in self.needs:
+            run.finish(progress_bar)
+        with _alone_in(self.folder):
+            if not (self.folder / RESULTS_FILE).is_file():
+                print(f"Training {self.folder}", flush=True)
+                train(Recipe.parse(merge(self.recipe.model_dump(), {"training": {"disable_tqdm": not progress_bar}})))
+        ranks.wait()
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One seed of one variation, on one task."""
+
+    variation: str
+    seed: int
+    run: Run
+    scoring: dict[str, Any]  # the arguments of `evaluate`
+    scores_file: str
+
+    def score(self, progress_bar: bool) -> dict[str, Any]:
+        self.run.finish(progress_bar)
+        with _alone_in(self.run.folder):
+            if not (path := self.run.folder / self.scores_file).is_file():
+                scores = json.dumps(evaluate(self.run.folder, **self.scoring), indent=2)
+                ranks.gather(lambda: write_whole(path, scores) if ranks.rank() == 0 else None)
+        return json.loads(path.read_bytes())
+
+
+def _alone_in(folder: Path) -> Any:
+    """Processes that each train runs of their own take turns. Those of torchrun train one together."""
+    return nullcontext() if "WORLD_SIZE" in os.environ else FileLock(folder.parent / ".locks" / folder.name)
+
+
+@dataclass
+class Planner:
+    study: Study
+    output: Path
+    runs: dict[str, Run] = field(default_factory=dict)  # by digest
+    stamps: dict[str, str] = field(default_factory=dict)  # by path
+
+    def trials(self) -> list[Trial]:
+        """Every trial. All recipes are read here, so that a mistake in the last one does not wait for the first."""
+        chains, trials = self.study.chains(), []
+        for seed in self.study.seeds:
+            for variation, stages in chains.items():
+                scored = {name: values["task"] for name, values in stages.items() if values.get("task") in SCORED_TASKS}
+                final = {task: name for name, task in scored.items()}  # of two stages with one task, the later
+                trials += [
+                    self._trial(variation, seed, self._run(variation, stages, (name,), seed)) for name in final.values()
+                ]
+        if not trials:
+            raise InputError(f"The study has nothing to score. Add a stage whose task is {' or '.join(SCORED_TASKS)}.")
+        return trials
+
+    def _trial(self, variation: str, seed: int, run: Run) -> Trial:
+        data = run.recipe.data
+        scoring = {"source": data.get("source"), "split": data.get("eval_split"), "data_options": data.get("options")}
+        scoring = merge(scoring, self._resolved(self.study.scoring.get(run.recipe.task, {}), self._path))
+        if variation == NO_FUSION and run.recipe.task == "retrieval":
+            scoring |= {"shortlist": 1, "rerank_weight": 0}  # the embeddings' own ranking
+        return Trial(variation, seed, run, scoring, f"scores-{self._digest(scoring)}.json")
+
+    def _run(self, variation: str, stages: Stages, trail: tuple[str, ...], seed: int) -> Run:
+        """The run of the last stage of `trail`, whose other stages wait for it."""
+        name, needs = trail[-1], []
+
+        def folder_or_path(reference: str) -> str:
+            if reference not in stages:
+                return self._path(reference)
+            if reference in trail:
+                raise InputError(f"The stage {reference} of {variation} starts from itself.")
+            needs.append(self._run(variation, stages, (*trail, reference), seed))
+            return str(needs[-1].folder)
+
+        values = merge(merge(_QUIET, {"training": {"seed": seed}}), self._resolved(stages[name], folder_or_path))
+        try:
+            recipe = Recipe.parse(values | {"output_dir": "", "overwrite": False})
+        except InputError as error:
+            raise InputError(f"In the stage {name} of {variation}: {error}") from error
+        if (digest := self._digest(recipe.described())) not in self.runs:
+            label = re.sub(r"\W+", "-", f"{variation} {name} {seed}".lower()).strip("-")
+            found = (self.output / "runs").glob(f"*-{digest}")
+            recipe.output_dir = str(next(found, self.output / "runs" / f"{label[-80:]}-{digest}"))
+            self.runs[digest] = Run(recipe, tuple(needs))
+        return self.runs[digest]
+
+    def _path(self, reference: str) -> str:
+        require_known([f"${reference}"], [f"${name}" for name in (*self.study.paths, *self.study.stages)])
+        if reference not in self.study.paths:
+            raise InputError(f"${reference} is a stage that this variation leaves out, or that scoring cannot use.")
+        return self.study.paths[reference]
+
+    def _resolved(self, values: Any, lookup: Any) -> Any:
+        return _map_leaves(values, lambda leaf: lookup(leaf[1:]) if str(leaf).startswith("$") else leaf)
+
+    def _digest(self, values: dict[str, Any]) -> str:
+        described = json.dumps(_map_leaves(values, self._identity), sort_keys=True)
+        return xxhash.xxh3_64_hexdigest(described.encode())[:12]
+
+    def _identity(self, leaf: Any) -> Any:
+        """An earlier run counts by its digest, and a user's file or folder by its present state."""
+        if isinstance(leaf, int | float) and not isinstance(leaf, bool):
+            return float(leaf)
+        if not (isinstance(leaf, str) and leaf and leaf != "scenes" and os.path.exists(leaf)) or self._is_run(leaf):  # noqa: PTH110
+            return leaf.rpartition("-")[2] if self._is_run(leaf) else leaf
+        if leaf not in self.stamps:
+            path, output = Path(leaf).resolve(), self.output.resolve()
+            files = [path / name for name in walk(path)] if path.is_dir() else [path]
+            self.stamps[leaf] = stamp(*(file for file in files if file.exists() and output not in file.parents))
+        return self.stamps[leaf]
+
+    def _is_run(self, leaf: Any) -> bool:
+        return isinstance(leaf, str) and Path(leaf).parent == self.output / "runs"
+
+
+def _map_leaves(values: Any, change: Any) -> Any:
+    if isinstance(values, dict):
+        return {key: value if key == "cache_dir" else _map_leaves(value, change) for key, value in values.items()}
+    return [_map_leaves(value, change) for value in values] if isinstance(values, list) else change(values)
