@@ -1,65 +1,52 @@
-"""The whole job on drawn scenes: pretrain each approach, fine-tune it for VQA, save it, reload it and ask it."""
+"""The whole job on drawn scenes: pretrain each approach, fine-tune it for VQA, compare them, reload them and ask."""
 
-import json
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from vlp_hf import metrics
+from vlp_hf.comparison import load_study, run_study
 from vlp_hf.data import load_dataset
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines import pipeline
-from vlp_hf.training import load_recipe, train
 
 _PHOTO = "scene.png"
+_NAMES = {"vilt": "ViLT", "pixel_bert": "Pixel-BERT", "vinvl": "VinVL"}
+_QUICK = [
+    *(f"stages.{stage}.training.max_steps=2" for stage in ("boxes", "detector", "pretraining", "vqa")),
+    *(f"stages.{stage}.data.options.size=8" for stage in ("pretraining", "vqa")),
+    "scoring.vqa.data_options.size=4",
+]
 
 
-def run_demo(folder: str | PathLike[str], approaches: Sequence[str], quick: bool = False) -> dict[str, Any]:
-    """Train into `folder`, and score on unseen scenes. `quick` runs a few steps of each stage, and learns nothing."""
+def run_demo(folder: str | PathLike[str], approaches: Sequence[str], quick: bool = False, jobs: int = 1) -> dict:
+    """Train what `folder` lacks, and score on unseen scenes. `quick` runs a few steps a stage, and learns nothing."""
     folder = Path(folder)
     if folder.exists() and any(folder.iterdir()) and not (folder / _PHOTO).is_file():
         raise InputError(f"{folder} holds files that are not the demo's. Choose another folder.")
+    left_out = [f"variations.{name}=null" for approach, name in _NAMES.items() if approach not in approaches]
+    study = load_study("scenes/demo", [*left_out, *(_QUICK if quick else [])])
+    for stage in ("pretraining", "vqa"):
+        study.stages.setdefault(stage, {}).setdefault("data", {})["cache_dir"] = str(folder / "cache")
+    unseen = list(load_dataset("scenes", task="vqa", split="test", **study.scoring["vqa"]["data_options"]))
     folder.mkdir(parents=True, exist_ok=True)
-    unseen = list(load_dataset("scenes", task="vqa", split="test", size=4 if quick else 200))
     unseen[0]["image"].save(folder / _PHOTO)
+    comparison = run_study(study, folder, jobs)
+
     shown = [row for row in unseen if row["image_id"] == unseen[0]["image_id"]]
-
-    def stage(recipe: str, name: str, settings: dict[str, Any]) -> str:
-        print(f"\n== {name}")
-        settings = settings | {"output_dir": str(folder / name), "overwrite": True, "training.logging_strategy": "no"}
-        settings |= {"training.max_steps": 2} if quick else {}
-        train(
-            load_recipe(recipe, [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()])
-        )
-        return settings["output_dir"]
-
-    data = {"data.eval_split": None, "data.cache_dir": str(folder / "cache")} | (
-        {"data.options.size": 8} if quick else {}
-    )
+    wrong_images = [row["image"] for row in unseen[len(unseen) // 2 :] + unseen[: len(unseen) // 2]]
     models = {}
     for approach in approaches:
-        start = {}
-        if approach == "vinvl":
-            boxes = stage("detector/scenes", "detector-boxes", {})
-            detector = stage("detector/scenes_attributes", "detector", {"model.checkpoint": boxes, "data.eval": None})
-            start = {"model.processor.region_source": detector}
-        pretrained = stage(f"scenes/{approach}", f"{approach}-pretrained", data | start)
-        saved = stage("scenes/vqa", f"{approach}-vqa", data | {"model.checkpoint": pretrained})
-
-        ask = pipeline("visual-question-answering", saved, top_k=1, batch_size=64)
-        shifted = unseen[len(unseen) // 2 :] + unseen[: len(unseen) // 2]
+        entry = comparison["entries"][_NAMES[approach]]
+        ask = pipeline("visual-question-answering", entry["models"]["vqa"][0], top_k=1, batch_size=64)
+        misled = [best["answer"] for (best,) in ask(wrong_images, [row["question"] for row in unseen])]
+        scores = metrics.load("vqa_accuracy").compute(predictions=misled, references=[row["answers"] for row in unseen])
         models[approach] = {
-            "folder": saved,
-            "accuracy": _accuracy(ask, unseen, unseen),
-            "accuracy_with_wrong_images": _accuracy(ask, unseen, shifted),
+            "folder": entry["models"]["vqa"][0],
+            "accuracy": entry["scores"]["vqa"][0]["accuracy"],
+            "accuracy_with_wrong_images": scores["accuracy"],
             "answers": [best["answer"] for (best,) in ask(str(folder / _PHOTO), [row["question"] for row in shown])],
         }
     questions = [{"question": row["question"], "answer": row["answers"][0]} for row in shown]
-    return {"image": str(folder / _PHOTO), "questions": questions, "models": models}
-
-
-def _accuracy(ask: Any, rows: list[dict[str, Any]], image_rows: list[dict[str, Any]]) -> float:
-    results = ask([row["image"] for row in image_rows], [row["question"] for row in rows])
-    predictions, references = [best["answer"] for (best,) in results], [row["answers"] for row in rows]
-    return metrics.load("vqa_accuracy").compute(predictions=predictions, references=references)["accuracy"]
+    report = {name: comparison[name] for name in ("table", "report", "plot")}
+    return {"image": str(folder / _PHOTO), "questions": questions, "models": models, **report}

@@ -1,4 +1,4 @@
-"""Train and try small models of all three approaches on drawn scenes, offline."""
+"""Train and compare small models of all three approaches on drawn scenes, offline."""
 
 import argparse
 import shlex
@@ -14,9 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
     from vlp_hf.demo import run_demo
 
-    return run_demo(args.output, args.approach or _APPROACHES, args.quick)
+    jobs = 1 if args.quick else min(torch.get_num_threads(), 4)  # tiny models gain from processes, not from threads
+    return run_demo(args.output, args.approach or _APPROACHES, args.quick, jobs)
 
 
 def show(demo: dict[str, Any]) -> str:
@@ -32,16 +35,20 @@ def show(demo: dict[str, Any]) -> str:
         line(row["question"], [*(model["answers"][place] for model in models.values()), row["answer"]])
         for place, row in enumerate(demo["questions"])
     )
-    command = ["vlp-hf", "predict", next(iter(models.values()))["folder"], demo["image"], "-q"]
+    folders, question = [model["folder"] for model in models.values()], demo["questions"][0]["question"]
+    commands = {
+        "Ask your own question": ["vlp-hf", "predict", folders[0], demo["image"], "-q", question],
+        "Ask in the browser": ["vlp-hf", "app", *folders],
+        "Compare on every task, with three seeds": ["vlp-hf", "compare", "scenes/approaches", "--jobs", "2"],
+    }
     return "\n".join(
         [
-            line("VQA accuracy on unseen scenes", list(models)),
-            line("  shown the right image", percentages("accuracy")),
-            line("  shown a wrong image", percentages("accuracy_with_wrong_images")),
-            "",
             line(demo["image"], [*models, "truth"]),
             *answers,
-            "",
-            "Ask your own: " + shlex.join([*command, demo["questions"][0]["question"]]),
+            line("Accuracy on unseen scenes", percentages("accuracy")),
+            line("  when shown a wrong image", percentages("accuracy_with_wrong_images")),
+            f"\n{demo['table']}\n\nReport: {demo['report']}\nPlot: {demo['plot']}\n\nTo try next",
+            *(f"  {purpose}:\n    {shlex.join(command)}" for purpose, command in commands.items()),
+            "  Train on your own table: see docs/data.md",
         ]
     )

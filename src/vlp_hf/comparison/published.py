@@ -38,6 +38,11 @@ TABLES = {
             ("200k, whole words, RandAugment", "71.26", "75.70", "64.36"),
         ],
     ),
+    "pixel_bert": Quoted(
+        "What each of Pixel-BERT's losses adds",
+        "Huang et al., 2020 (Pixel-BERT)",
+        [("Loss", "VQA points"), ("Masked words", "about 7.6"), ("Matching", "about 1.6")],
+    ),
     "vinvl": Quoted(
         "VinVL's ablations",
         _VINVL,

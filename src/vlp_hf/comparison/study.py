@@ -16,10 +16,6 @@ SCORED_TASKS = ("vqa", "reasoning", "retrieval", "captioning")
 
 Stages = dict[str, dict[str, Any]]  # the settings of a recipe, by the name of its stage
 
-_CONTRASTIVE_ALONE = {f"{name}_weight": 0 for name in ("mlm", "match", "alignment", "patch")} | {
-    "contrastive_weight": 1
-}
-
 
 class Study(Section):
     """In any setting, `$name` stands for the model that the stage `name` saves, or for the entry `name` of `paths`."""
@@ -65,13 +61,14 @@ class Study(Section):
 
 def _control(stages: Stages, name: str) -> Stages:
     """Both controls start from contrastive pretraining. Neither can caption, and text alone cannot retrieve."""
-    settings = {task: {"fusion": "text_only" if name == TEXT_ONLY else "late"} for task in ("vqa", "reasoning")}
-    settings = settings | {"pretraining": _CONTRASTIVE_ALONE, "retrieval": {"contrastive_weight": 1}}
+    classifier = nested("model.config.fusion", "text_only" if name == TEXT_ONLY else "late")
+    changes = {"vqa": classifier, "reasoning": classifier, "pretraining": RECIPES.read("_contrastive_alone")}
+    changes["retrieval"] = nested("model.config.contrastive_weight", 1)
     left_out = ("captioning", "retrieval") if name == TEXT_ONLY else ("captioning",)
     return {
-        stage: merge(values, nested("model.config", settings[task])) if task in settings else values
+        stage: merge(values, changes.get(task, {}))
         for stage, values in stages.items()
-        if (task := values.get("task")) not in left_out
+        if (task := values.get("task", "")) not in left_out
     }
 
 

@@ -148,7 +148,8 @@ def _draw(objects: list[_Object], image_size: int) -> bytes:
 
 
 def _captions(scene: _Scene) -> Iterator[Row]:
-    for phrase in ("a {color} {shape}", "a {size} {color} {shape}", "a {color} {shape} at the {cell}"):
+    """The first names no colour, so that a model cannot tell the scenes apart by colour alone."""
+    for phrase in ("a {shape}", "a {color} {shape}", "a {size} {color} {shape}", "a {color} {shape} at the {cell}"):
         caption = " and ".join(phrase.format(**each._asdict()) for each in scene.objects)
         yield {"image": scene.picture, "caption": caption}
 

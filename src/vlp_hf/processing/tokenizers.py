@@ -1,5 +1,6 @@
 """Finding a tokenizer, and what a model needs to know of it."""
 
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -31,10 +32,12 @@ def special_token_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
     }
 
 
-def word_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerBase:
-    """A new uncased tokenizer with one token for each word of `texts`. It needs no download."""
+def word_tokenizer(texts: Iterable[str], piece_length: int | None = None) -> PreTrainedTokenizerBase:
+    """A new uncased tokenizer with a token for each word of `texts`, or each piece of one. It needs no download."""
     splitter = BertTokenizer().backend_tokenizer
     normalised = (splitter.normalizer.normalize_str(text) for text in set(texts))
-    words = sorted({word for text in normalised for word, _ in splitter.pre_tokenizer.pre_tokenize_str(text)})
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    words = {word for text in normalised for word, _ in splitter.pre_tokenizer.pre_tokenize_str(text)}
+    pieces = (enumerate(textwrap.wrap(word, piece_length or len(word))) for word in words)
+    vocabulary = {f"##{piece}" if place else piece for word in pieces for place, piece in word}
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(vocabulary)]
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})

@@ -1,14 +1,8 @@
-extends: scenes/_scenes
+# Masked words alone, and many of them: in so few steps matching stays at chance, and only they teach the shapes.
+extends: [scenes/_scenes, scenes/_model]
 task: pretraining
 model:
-  tokenizer: scenes
-  config:
-    hidden_size: 64
-    num_hidden_layers: 2
-    num_attention_heads: 4
-    intermediate_size: 128
-    max_position_embeddings: 64
-    initializer_range: 0.08
-    shared_pass: true
-collator: {mask_probability: 0.3}
-training: {max_steps: 300}
+  config: {shared_pass: true, match_weight: 0, alignment_weight: 0}
+data: {texts_per_image: 4}
+collator: {mask_probability: 0.6}
+training: {max_steps: 700}

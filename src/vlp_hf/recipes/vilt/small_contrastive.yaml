@@ -1,11 +1,11 @@
 # Teaches DINOv2 words with the contrastive loss alone. Only its last blocks move, which keeps what it knows of photos.
-extends: _small
+extends: [_small, _contrastive_alone]
 task: pretraining
 output_dir: runs/vilt-small-contrastive
 model:
   approach: vilt
   encoder: facebook/dinov2-small
-  config: {image_size: 154, contrastive_weight: 1.0, mlm_weight: 0, match_weight: 0, alignment_weight: 0, hard_negative_steps: null}
+  config: {image_size: 154, hard_negative_steps: null}
 data: {source: flickr8k, eval_split: validation, texts_per_image: 5}
 optimizer:
   groups:

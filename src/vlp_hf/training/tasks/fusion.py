@@ -48,12 +48,14 @@ TASKS = {
     "captioning": Task("captions", collators.CaptioningCollator, evaluation.predict_captions),
 }
 
+_SCENE_PIECE_LENGTHS = {"scenes": None, "scenes_in_pieces": 4}  # whole word masking needs words of several tokens
+
 
 class ModelSection(Section):
     checkpoint: str | None = None  # a model to go on from; otherwise a new one is made
     approach: str | None = None
     encoder: str | None = None
-    tokenizer: str | None = None  # "scenes" makes one offline for the drawn scenes
+    tokenizer: str | None = None  # "scenes" and "scenes_in_pieces" are made offline, for the drawn scenes
     config: dict[str, Any] = {}
     processor: dict[str, Any] = {}
 
@@ -165,7 +167,9 @@ def _start(start: ModelSection, task: str, labels: dict[str, Any]) -> tuple[Any,
         config_class = zoo.approach_of(open_checkpoint(start.checkpoint)).config_class
     else:
         config_class = zoo.approach_named(start.approach or "").config_class
-    tokenizer = word_tokenizer(scenes.WORDS) if start.tokenizer == "scenes" else start.tokenizer
+    tokenizer: Any = start.tokenizer
+    if tokenizer in _SCENE_PIECE_LENGTHS:
+        tokenizer = word_tokenizer(scenes.WORDS, _SCENE_PIECE_LENGTHS[tokenizer])
     settings = parse_fields(start.config, config_class, "model.config") | labels
     if start.checkpoint:
         return zoo.load(

@@ -1,0 +1,3 @@
+extends: scenes/_approaches
+title: Visual question answering on drawn scenes
+seeds: [0]
