@@ -6,14 +6,12 @@ The weights are random. Both contenders use the same ones, and must return the s
 """
 
 import argparse
-import multiprocessing
-import re
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import torch
 from PIL import Image
-from timing import compare
+from timing import Work, report, report_memory
 from torch import Tensor
 from torchvision.ops import roi_align
 
@@ -23,10 +21,13 @@ from vlp_hf.modeling.detector.proposals import propose
 from vlp_hf.processing.images import read_image
 
 
-def prepare(args: argparse.Namespace) -> tuple[VinVLForObjectDetection, Tensor]:
+def random_detector(detections: int = 36) -> VinVLForObjectDetection:
     torch.manual_seed(0)
-    config = VinVLDetectorConfig(min_detections=args.detections, max_detections=args.detections)
-    model = VinVLForObjectDetection(config).eval()
+    return VinVLForObjectDetection(VinVLDetectorConfig(min_detections=detections, max_detections=detections)).eval()
+
+
+def prepare(args: argparse.Namespace) -> tuple[VinVLForObjectDetection, Tensor]:
+    model = random_detector(args.detections)
     blotches = read_image(torch.rand(3, 12, 16) if args.image is None else args.image)
     picture = blotches.resize((800, 600), Image.Resampling.BICUBIC)
     return model, VinVLDetectorImageProcessor()(picture)["pixel_values"].contiguous()
@@ -68,19 +69,8 @@ def plain(model: VinVLForObjectDetection, pixels: Tensor) -> dict[str, Tensor]:
     }
 
 
-CONTENDERS = {"plain": plain, "ours": ours}
-
-
-def memory(name: str, args: argparse.Namespace) -> tuple[float, float]:
-    """The process's peak in MB with the model loaded, and after one image. Reads Linux's own count."""
-
-    def peak() -> float:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-    inputs = prepare(args)
-    loaded = peak()
-    CONTENDERS[name](*inputs)
-    return loaded, peak()
+def prepared(detect: Callable[..., object], args: argparse.Namespace) -> Work:
+    return partial(detect, *prepare(args))
 
 
 def main() -> None:
@@ -93,18 +83,9 @@ def main() -> None:
     inputs = prepare(args)
     found = ours(*inputs)
     torch.testing.assert_close(found, plain(*inputs), atol=1e-2, rtol=1e-3)
-    print(f"{torch.get_num_threads()} threads, the same {len(found['classes'])} detections")
-
-    seconds = compare({name: partial(detect, *inputs) for name, detect in CONTENDERS.items()}, args.rounds)
-    print(
-        f"time: plain {seconds['plain']:.2f} s, ours {seconds['ours']:.2f} s, {seconds['plain'] / seconds['ours']:.2f}x"
-    )
-
-    if Path("/proc/self/status").exists():
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:  # a fresh process for each
-            (plain_loaded, plain_peak), (loaded, peak) = (pool.apply(memory, (name, args)) for name in CONTENDERS)
-        print(f"peak memory of the process: plain {plain_peak:.0f} MB, ours {peak:.0f} MB, {peak / plain_peak:.2f}x")
-        print(f"above the loaded model: plain {plain_peak - plain_loaded:.0f} MB, ours {peak - loaded:.0f} MB")
+    work = f"{torch.get_num_threads()} threads, the same {len(found['classes'])} detections"
+    report(work, partial(plain, *inputs), {"ours": partial(ours, *inputs)}, args.rounds, warm_ups=0)
+    report_memory(partial(prepared, plain, args), partial(prepared, ours, args))
 
 
 if __name__ == "__main__":

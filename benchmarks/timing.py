@@ -1,45 +1,85 @@
 """Timing contenders in turns, so that a change in the machine's speed touches all alike."""
 
 import argparse
-import platform
+import multiprocessing
+import re
 import statistics
 import time
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
 import torch
 
 from vlp_hf.modeling.linear import Linear
+from vlp_hf.modeling.operations import count_operations
 from vlp_hf.processing.images import image_files
 
+Work = Callable[[], object]
 
-def compare(contenders: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
-    """Each contender's median seconds over `rounds`, after one call to warm up."""
+
+def compare(contenders: dict[str, Work], rounds: int = 5, warm_ups: int = 1) -> dict[str, float]:
+    """Each contender's median seconds over `rounds`."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(warm_ups + rounds):
         for name, run in contenders.items():
             start = time.perf_counter()
             run()
             if torch.accelerator.is_available():
                 torch.accelerator.synchronize()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[warm_ups:]) for name, seconds in times.items()}
 
 
-def report(work: str, peer: Callable[[], object], ours: Callable[[], object], rounds: int = 5) -> None:
-    """Print both times and their ratio, and the ratio without our choice of CPU matrix library."""
+def report(work: str, peer: Work, ours: dict[str, Work], rounds: int = 5, warm_ups: int = 1) -> dict[str, float]:
+    """Print each contender's time, and the peer's time over it."""
+    seconds = compare({"peer": peer} | ours, rounds, warm_ups)
+    print(work)
+    for name, own in seconds.items():
+        print(f"  {name:<36} {own * 1000:8.1f} ms  {seconds['peer'] / own:5.2f}x", flush=True)
+    return seconds
+
+
+def report_model(work: str, peer: Work, ours: Work, rounds: int = 5) -> None:
+    """As `report`, with what our choice of CPU matrix library adds, and how near we come to the machine's limit."""
 
     def on_default_library() -> None:
         with mock.patch.object(Linear, "forward", torch.nn.Linear.forward):
             ours()
 
-    peer_time, our_time, plain = compare({"peer": peer, "ours": ours, "plain": on_default_library}, rounds).values()
-    print(
-        f"{work:<44} peer {peer_time * 1000:7.0f} ms   ours {our_time * 1000:6.0f} ms   {peer_time / our_time:5.2f}x"
-        f"   ({peer_time / plain:.2f}x on the peer's matrix library)",
-        flush=True,
-    )
+    seconds = report(work, peer, {"ours": ours, "ours, on the peer's matrix library": on_default_library}, rounds)
+    rate = count_operations(ours) / seconds["ours"]
+    print(f"  {rate / 1e9:.0f} GFLOP/s, {rate / matrix_rate():.0%} of the machine's {matrix_rate() / 1e9:.0f}")
+
+
+@cache
+@torch.no_grad()
+def matrix_rate() -> float:
+    """Operations a second in a large float32 product, on the faster of PyTorch's two CPU libraries."""
+    tokens = torch.randn(1024, 768)
+    layers = {kind.__module__: partial(kind(768, 3072), tokens) for kind in (Linear, torch.nn.Linear)}
+    return 2 * 1024 * 768 * 3072 / min(compare(layers, 15).values())
+
+
+def report_memory(prepare_peer: Callable[[], Work], prepare_ours: Callable[[], Work]) -> None:
+    """Prepare and run each contender in a process of its own, and print Linux's count of its peak."""
+    if Path("/proc/self/status").exists():
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            (peer_idle, peer), (idle, ours) = (pool.apply(_peaks, [each]) for each in (prepare_peer, prepare_ours))
+        print(f"  peak memory: peer {peer:.0f} MB, ours {ours:.0f} MB, {ours / peer:.2f} of it", end="; ")
+        print(f"above the loaded model: peer {peer - peer_idle:.0f} MB, ours {ours - idle:.0f} MB", flush=True)
+
+
+def _peaks(prepare: Callable[[], Work]) -> tuple[float, float]:
+    def megabytes(name: str) -> float:
+        return int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+    work = prepare()
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    idle = megabytes("VmRSS")
+    work()
+    return idle, megabytes("VmHWM")
 
 
 def photos(description: str | None) -> list[Path]:
@@ -47,5 +87,5 @@ def photos(description: str | None) -> list[Path]:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("photos", type=Path, help="a folder of at least 16 photos of mixed shapes")
     files = image_files(parser.parse_args().photos)
-    print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    print(f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     return files

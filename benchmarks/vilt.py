@@ -1,59 +1,85 @@
-"""ViLT-B/32 beside transformers' own, on the same random weights."""
+"""ViLT-B/32 beside transformers' own, as a model, as a pipeline and on the command line."""
 
-import random
+import shutil
+import subprocess
+import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import torch
 import transformers
-from timing import photos, report
+import vilt_pair
+from timing import compare, photos, report, report_memory, report_model
 
 import vlp_hf
-from vlp_hf.processing.tokenizers import word_tokenizer
 
-QUESTIONS = ["What is this?", "How many people are in the picture?", "Is the animal on the left eating something?"]
-
-
-def both(peer_class):
-    """transformers' model, and ours loaded from its files."""
-    peer = peer_class(transformers.ViltConfig(num_labels=3129, layer_norm_eps=1e-6)).eval()
-    with tempfile.TemporaryDirectory() as folder:
-        peer.save_pretrained(folder)
-        ours = vlp_hf.zoo.load_model(folder, tie_word_embeddings=True)
-    return peer, ours
+PEER = transformers.ViltForQuestionAnswering
+PEER_SCRIPT = """
+import sys, torch, transformers, PIL.Image
+_, folder, photo, question = sys.argv
+model = transformers.ViltForQuestionAnswering.from_pretrained(folder)
+inputs = transformers.ViltProcessor.from_pretrained(folder)(PIL.Image.open(photo), question, return_tensors="pt")
+with torch.inference_mode():
+    print(model.config.id2label[model(**inputs).logits.argmax().item()])
+"""
 
 
-def main():
-    files = photos(__doc__)
-    torch.manual_seed(0)
-    random.seed(0)
-    texts = [QUESTIONS[place % 3] for place in range(16)]
-    processor = vlp_hf.ViLTProcessor(vlp_hf.ViLTImageProcessor(), word_tokenizer(QUESTIONS))
-
-    peer, ours = both(transformers.ViltForQuestionAnswering)
-    with torch.no_grad():
-        for count, rounds in ((1, 9), (16, 3)):
-            inputs = processor(files[-count:], texts[:count])
-            torch.testing.assert_close(ours(**inputs).logits, peer(**inputs).logits, atol=1e-4, rtol=0)
-            report(f"VQA, batch {count}", partial(peer, **inputs), partial(ours, **inputs), rounds)
-
-    peer, ours = both(transformers.ViltForMaskedLM)
-    rows = [{"image": file, "text": text} for file, text in zip(files[-8:], texts, strict=False)]
-    batch = vlp_hf.MaskedLMCollator(processor, ours.config)(rows)
-    torch.testing.assert_close(ours.train()(**batch).loss, peer.train()(**batch).loss, atol=1e-4, rtol=0)
-    report("MLM training step, batch 8", training_step(peer, batch), training_step(ours, batch), rounds=3)
+@torch.no_grad()
+def time_model(folder, files):
+    (peer, _), (ours, processor) = vilt_pair.load_peer(PEER, folder), vilt_pair.load_ours(folder)
+    for count, rounds in ((1, 9), (16, 3)):
+        inputs = processor(*vilt_pair.pairs(files, count))
+        torch.testing.assert_close(ours(**inputs).logits, peer(**inputs).logits, atol=1e-4, rtol=0)
+        report_model(f"Model, batch {count}", partial(peer, **inputs), partial(ours, **inputs), rounds)
 
 
-def training_step(model, batch):
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+def peer_answers(folder, files, texts, dtype=torch.float32):
+    """transformers 5 has no pipeline for this task."""
+    model, processor = vilt_pair.load_peer(PEER, folder, dtype=dtype)
 
-    def step():
-        model(**batch).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    @torch.inference_mode()
+    def answer():
+        return model(**vilt_pair.peer_inputs(processor, files, texts).to(dtype)).logits.sigmoid().topk(5).values
 
-    return step
+    return answer
+
+
+def our_answers(folder, files, texts, **options):
+    return partial(vlp_hf.pipeline("vqa", folder, device="cpu", batch_size=len(files), **options), files, texts)
+
+
+def time_pipeline(folder, files):
+    # Copies, as a photo that recurs would be decoded once.
+    files = [shutil.copy(file, Path(folder, f"{place}.jpg")) for place, file in enumerate((files * 2)[-32:])]
+    for count, rounds in ((1, 9), (8, 3), (32, 2)):
+        job = folder, *vilt_pair.pairs(files, count)
+        peer, ours = peer_answers(*job), {"ours": our_answers(*job)}
+        scores = torch.tensor([[answer["score"] for answer in answers] for answers in ours["ours"]()])
+        torch.testing.assert_close(scores, peer(), atol=2e-3, rtol=0)  # its resizing rounds otherwise than Pillow's
+        ours |= {names: our_answers(*job, optimize=names) for names in ("int8", "int8,merge")}
+        ours |= {
+            "bfloat16": our_answers(*job, dtype="bfloat16"),
+            "the peer in bfloat16": peer_answers(*job, torch.bfloat16),
+        }
+        report(f"JPEG to answer, batch {count}", peer, ours, rounds)
+    report_memory(partial(peer_answers, *job), partial(our_answers, *job))
+
+
+def time_command(folder, files):
+    def command(*arguments):
+        return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+
+    job = folder, files[-1], "What is this?"
+    ours = command("-m", "vlp_hf_cli", "predict", *job[:2], "-q", job[2])
+    report("A new process that answers one question", command("-c", PEER_SCRIPT, *job), {"ours": ours}, 2)
+    print(f"vlp-hf --help: {compare({'help': command('-m', 'vlp_hf_cli', '--help')})['help'] * 1000:.0f} ms")
 
 
 if __name__ == "__main__":
-    main()
+    transformers.logging.disable_progress_bar()
+    files = photos(__doc__)
+    with tempfile.TemporaryDirectory() as folder:
+        vilt_pair.save(PEER, folder)
+        for benchmark in (time_model, time_pipeline, time_command):
+            benchmark(folder, files)

@@ -1,10 +1,12 @@
 """VinVL's base fusion model beside the original's procedures on `BertModel`, with the same random weights."""
 
+import copy
 from functools import partial
 
+import detector
 import plain
 import torch
-from timing import report
+from timing import photos, report, report_model
 
 import vlp_hf
 from vlp_hf.processing.tokenizers import word_tokenizer
@@ -17,7 +19,7 @@ def regions(count):
     return {"features": torch.rand(count, 2054), "labels": [TAGS[place % len(TAGS)] for place in range(count)]}
 
 
-def time_questions(bert, folder, tokenizer):
+def time_questions(bert, folder, tokenizer, photo):
     ours = vlp_hf.VinVLForQuestionAnswering.from_encoder(folder, num_labels=3129)
     processor = vlp_hf.VinVLProcessor.from_config(ours.config, tokenizer)
 
@@ -32,7 +34,31 @@ def time_questions(bert, folder, tokenizer):
         images = [regions(count) for count in counts]
         padded, inputs = processor(images, QUESTION, padding="max_length"), processor(images, QUESTION)
         torch.testing.assert_close(ours(**inputs).logits, peer(padded), atol=1e-4, rtol=0)
-        report(f"VQA, batch {len(images)}", partial(peer, padded), partial(ours, **inputs), rounds)
+        report_model(f"VQA, batch {len(images)}", partial(peer, padded), partial(ours, **inputs), rounds)
+    time_whole_job(peer, ours, processor, photo)
+
+
+def time_whole_job(peer, ours, processor, photo):
+    """With the X152-C4 detector."""
+    model, image_processor = detector.random_detector(), vlp_hf.VinVLDetectorImageProcessor()
+
+    def peer_scores():
+        pixels = image_processor(photo)["pixel_values"].contiguous()
+        found = detector.plain(model, pixels)
+        found |= {
+            "image_size": pixels.shape[2:],
+            "labels": [model.config.id2label[each] for each in found["classes"].tolist()],
+        }
+        return peer(processor(found, QUESTION, padding="max_length")).sigmoid().max().item()
+
+    def answer(detector_dtype, **options):
+        own = copy.copy(processor)
+        own.region_source = vlp_hf.DetectorSource(copy.deepcopy(model).to(detector_dtype), image_processor)
+        return partial(vlp_hf.pipeline(model=ours, processor=own, device="cpu", **options), photo, QUESTION)
+
+    answers = {"ours": answer(torch.float32), "int8, the detector in bfloat16": answer(torch.bfloat16, optimize="int8")}
+    torch.testing.assert_close(answers["ours"]()[0]["score"], peer_scores(), atol=2e-3, rtol=0)
+    report("JPEG to answer", peer_scores, answers, rounds=2)
 
 
 def time_captions(bert, folder, tokenizer):
@@ -44,12 +70,13 @@ def time_captions(bert, folder, tokenizer):
     generate = partial(ours.generate, **inputs, num_beams=5)
     caption = peer()
     assert generate()[0, : len(caption)].tolist() == caption
-    report(f"Five-beam caption of {len(caption)} tokens", peer, generate, rounds=2)
+    report(f"Five-beam caption of {len(caption)} tokens", peer, {"ours": generate}, rounds=2, warm_ups=0)
 
 
 if __name__ == "__main__":
+    photo = photos(__doc__)[-1]
     torch.manual_seed(0)
-    bert, folder = plain.random_bert()
+    (bert, folder), tokenizer = plain.random_bert(), word_tokenizer([QUESTION, *TAGS])
     with torch.no_grad():
-        for benchmark in (time_questions, time_captions):
-            benchmark(bert, folder.name, word_tokenizer([QUESTION, *TAGS]))
+        time_captions(bert, folder.name, tokenizer)
+        time_questions(bert, folder.name, tokenizer, photo)

@@ -1,6 +1,5 @@
 """What one prediction costs: time, parameters and operations."""
 
-import math
 import statistics
 import time
 from collections.abc import Callable
@@ -8,19 +7,15 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from vlp_hf import zoo
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
+from vlp_hf.modeling.operations import count_operations
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.regions import DetectorSource
 from vlp_hf.processing.tokenizers import word_tokenizer
 
 _MIN_SECONDS, _MIN_ROUNDS = 0.5, 3
-_UNCOUNTED = {  # the CPU kernels for which PyTorch's counter has no formula
-    torch.ops.aten.mkldnn_linear: lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0],
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
-}
 _FULL_SIZE: dict[str, tuple[str, dict[str, Any]]] = {
     "ViLT-B/32": ("vilt", {}),
     "Pixel-BERT R50": ("pixel_bert", {}),
@@ -52,14 +47,12 @@ def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, floa
         "visual": (lambda: None) if blind else embed,
         "fusion": lambda: model(**inputs, visual_tokens=visual_tokens),
     }
-    with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
-        for part in parts.values():
-            part()
+    operations = sum(map(count_operations, parts.values()))
     weights = [weight for name, weight in model.named_parameters() if not name.startswith(model.idle_modules)]
     weights += source.networks.parameters() if source is not None and not blind else []
     return {f"{name}_ms": 1000 * _median_seconds(part) for name, part in parts.items()} | {
         "parameters": sum(weight.numel() for weight in weights),
-        "operations": counter.get_total_flops(),
+        "operations": operations,
     }
 
 

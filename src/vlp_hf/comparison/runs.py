@@ -16,11 +16,14 @@ from vlp_hf.data.cache import stamp
 from vlp_hf.errors import InputError
 from vlp_hf.processing.images import walk
 from vlp_hf.training import Recipe, evaluate, ranks, train
+from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.folder import RESULTS_FILE, write_whole
 from vlp_hf.training.recipe import require_known
+from vlp_hf.training.run import check
 from vlp_hf.training.settings import merge
 
 _QUIET = {"training": {"logging_strategy": "no"}}
+_SCORING_KEYS = ("source", "split", "data_options", "max_images", "dtype", "optimize", *Evaluation.model_fields)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Planner:
         data = run.recipe.data
         scoring = {"source": data.get("source"), "split": data.get("eval_split"), "data_options": data.get("options")}
         scoring = merge(scoring, self._resolved(self.study.scoring.get(run.recipe.task, {}), self._path))
+        require_known(scoring, _SCORING_KEYS)
         if variation == NO_FUSION and run.recipe.task == "retrieval":
             scoring |= {"shortlist": 1, "rerank_weight": 0}  # the embeddings' own ranking
         return Trial(variation, seed, run, scoring, f"scores-{self._digest(scoring)}.json")
@@ -111,6 +115,7 @@ class Planner:
         values = merge(merge(_QUIET, {"training": {"seed": seed}}), self._resolved(stages[name], folder_or_path))
         try:
             recipe = Recipe.parse(values | {"output_dir": "", "overwrite": False})
+            check(recipe)
         except InputError as error:
             raise InputError(f"In the stage {name} of {variation}: {error}") from error
         if (digest := self._digest(recipe.described())) not in self.runs:
@@ -137,16 +142,17 @@ class Planner:
         """An earlier run counts by its digest, and a user's file or folder by its present state."""
         if isinstance(leaf, int | float) and not isinstance(leaf, bool):
             return float(leaf)
-        if not (isinstance(leaf, str) and leaf and leaf != "scenes" and os.path.exists(leaf)) or self._is_run(leaf):  # noqa: PTH110
-            return leaf.rpartition("-")[2] if self._is_run(leaf) else leaf
+        if not isinstance(leaf, str) or leaf in ("", "scenes"):
+            return leaf
+        if Path(leaf).parent == self.output / "runs":
+            return leaf.rpartition("-")[2]
+        if not os.path.exists(leaf):  # noqa: PTH110  (Path.exists raises for a text that is too long to be a name)
+            return leaf
         if leaf not in self.stamps:
             path, output = Path(leaf).resolve(), self.output.resolve()
             files = [path / name for name in walk(path)] if path.is_dir() else [path]
             self.stamps[leaf] = stamp(*(file for file in files if file.exists() and output not in file.parents))
         return self.stamps[leaf]
-
-    def _is_run(self, leaf: Any) -> bool:
-        return isinstance(leaf, str) and Path(leaf).parent == self.output / "runs"
 
 
 def _map_leaves(values: Any, change: Any) -> Any:

@@ -15,7 +15,7 @@ _DEFAULTS = {"remove_unused_columns": False, "logging_steps": 0.05, "save_total_
 _COUNTS = ("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs")
 
 
-def training_arguments(recipe: Recipe) -> TrainingArguments:
+def parse_settings(recipe: Recipe) -> dict[str, Any]:
     on_cpu = not torch.accelerator.is_available()
     settings: dict[str, Any] = _DEFAULTS | {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu} | recipe.training
     if settings.get("bf16") == "auto":
@@ -23,6 +23,11 @@ def training_arguments(recipe: Recipe) -> TrainingArguments:
     settings = parse_fields(settings, TrainingArguments, "training", hidden=["output_dir"])
     if name := next((name for name in _COUNTS if settings.get(name, 1) <= 0), None):
         raise InputError(f"Recipe key training.{name}: {settings[name]} must be above 0.")
+    return settings
+
+
+def training_arguments(recipe: Recipe) -> TrainingArguments:
+    settings = parse_settings(recipe)
     try:
         args = TrainingArguments(recipe.output_dir, **settings)
     except (TypeError, ValueError) as error:

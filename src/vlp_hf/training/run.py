@@ -6,7 +6,7 @@ from typing import Any
 import transformers
 
 from vlp_hf.training import folder, ranks
-from vlp_hf.training.arguments import training_arguments
+from vlp_hf.training.arguments import parse_settings, training_arguments
 from vlp_hf.training.job import Job
 from vlp_hf.training.recipe import Recipe, require_known
 from vlp_hf.training.tasks import detection, fusion
@@ -15,7 +15,7 @@ from vlp_hf.training.trainer import Trainer
 
 def train(recipe: Recipe) -> dict[str, Any]:
     """Train, save and score a model. An interrupted run of the same recipe resumes from its last whole checkpoint."""
-    require_known([recipe.task], [*fusion.TASKS, "detection"], "task")
+    check(recipe)
     args, output_dir = training_arguments(recipe), Path(recipe.output_dir)
     checkpoint = folder.resume_point(recipe)
     transformers.set_seed(args.seed)
@@ -54,6 +54,13 @@ def train(recipe: Recipe) -> dict[str, Any]:
         with folder.saving(output_dir):
             folder.finish(output_dir, results)
     return results
+
+
+def check(recipe: Recipe) -> None:
+    """Refuse the mistakes that show without loading any data or weights."""
+    require_known([recipe.task], [*fusion.TASKS, "detection"], "task")
+    parse_settings(recipe)
+    (fusion if recipe.task in fusion.TASKS else detection).parse(recipe)
 
 
 def _prepare(recipe: Recipe, args: transformers.TrainingArguments) -> Job:

@@ -86,17 +86,21 @@ class CollatorSection(Section):
     flip_probability: float = pydantic.Field(0.5, ge=0, le=1)
 
 
-def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
+def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, CollatorSection]:
     start, data = ModelSection.parse(recipe.model, "model"), DataSection.parse(recipe.data, "data")
     augmentation = CollatorSection.parse(recipe.collator, "collator")
     require_known(start.config, [field.name for field in dataclasses.fields(VinVLDetectorConfig)], "model.config")
     require_known(start.processor, VinVLDetectorImageProcessor.valid_kwargs.__annotations__, "model.processor")
     if recipe.evaluation:
         raise InputError("Recipe key evaluation: detection has no such settings. Remove it.")
-    sections = [section for section in data.sets.values() if section is not None]
-    if not sections:
+    if not any(data.sets.values()):
         raise InputError("Recipe key data.sets: name at least one set.")
+    return start, data, augmentation
 
+
+def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
+    start, data, augmentation = parse(recipe)
+    sections = [section for section in data.sets.values() if section is not None]
     sets = [section.load() for section in sections]
     labels, attributes = _vocabularies(data, sets)
     sets = [

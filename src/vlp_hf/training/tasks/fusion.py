@@ -95,12 +95,17 @@ class DataSection(Section):
         return self
 
 
-def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
-    task = TASKS[recipe.task]
+def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, Evaluation, dict[str, Any]]:
     start, data = ModelSection.parse(recipe.model, "model"), DataSection.parse(recipe.data, "data")
+    config_fields = {field.name for each in zoo.APPROACHES.values() for field in fields(each.config_class)}
+    require_known(start.config, config_fields, "model.config")
     options = Evaluation.parse(recipe.evaluation, "evaluation")
     options.check_split(data.eval_split)
-    collator_options = _collator_options(task, recipe.collator)
+    return start, data, options, _collator_options(TASKS[recipe.task], recipe.collator)
+
+
+def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
+    task, (start, data, options, collator_options) = TASKS[recipe.task], parse(recipe)
     max_unreadable = task.max_unreadable if data.max_unreadable is None else data.max_unreadable
 
     with ranks.main_first():  # the others find its downloads and tables cached
