@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torchvision.transforms.v2.functional import pil_to_tensor
+from torchvision.transforms.v2.functional import InterpolationMode, pil_to_tensor, resize, to_pil_image
 from transformers import BaseImageProcessor, BatchFeature
 
 from vlp_hf.errors import InputError
@@ -56,9 +56,11 @@ class PixelImageProcessor(BaseImageProcessor):
         return new_height * self.size_divisor, new_width * self.size_divisor
 
     def resize(self, image: Image.Image) -> Image.Image:
-        sides = image.info.get(REDUCTION) or sorted(image.size, reverse=True)  # a reduced picture's are rounded
-        height, width = self.output_size(*(sides if image.height >= image.width else sides[::-1]))
-        return image.resize((width, height), Image.Resampling.BICUBIC)
+        if (sides := image.info.get(REDUCTION)) is None:
+            return image.resize(self.output_size(image.height, image.width)[::-1], Image.Resampling.BICUBIC)
+        size = self.output_size(*(sides if image.height >= image.width else sides[::-1]))  # its own sides are rounded
+        # Three times as fast as Pillow, whose exact rounding no longer matters here.
+        return to_pil_image(resize(pil_to_tensor(image), list(size), InterpolationMode.BICUBIC))
 
     def preprocess(
         self, images: ImageSource | Sequence[ImageSource], return_tensors: str | None = "pt"
