@@ -9,6 +9,7 @@ from typing import Any
 from vlp_hf.data.layouts.columns import match_headers
 from vlp_hf.data.layouts.tables import read_records
 from vlp_hf.data.source import Source
+from vlp_hf.data.spreadsheets import escape_formula
 from vlp_hf.errors import InputError
 from vlp_hf.pictures.results import name_of
 from vlp_hf.pipelines.inputs import is_url
@@ -18,7 +19,6 @@ Row = dict[str, Any]
 
 _RETRIEVAL = "image-text-retrieval"
 _DATA_TASKS = {"visual-question-answering": "vqa", "visual-reasoning": "reasoning"}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list[Row]:
@@ -111,12 +111,7 @@ def write_table(rows: list[Row], path: Path) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row if name != "predictions"))
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_text, [*columns, "prediction", "score"]))
+        writer.writerow(map(escape_formula, [*columns, "prediction", "score"]))
         for row in rows:
             best = next(iter(ranked(row["predictions"])), ("", ""))
-            writer.writerow(map(_as_text, [*map(row.get, columns), *best]))
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a cell as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+            writer.writerow(map(escape_formula, [*map(row.get, columns), *best]))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vlp_hf import metrics
 from vlp_hf.data import own_id
+from vlp_hf.data.spreadsheets import escape_formula
 from vlp_hf.pipelines.scoring import rerank, shortlist
 from vlp_hf.training.rows import Rows
 
@@ -79,10 +80,7 @@ class Verdicts(Predictions):
         )
 
     def write_submission(self, path: Path, gqa: bool = False) -> None:
-        # A leading quote keeps a spreadsheet from running an identifier as a formula. Official ones never need it.
-        identifiers = (
-            f"'{name}" if name.startswith(tuple("=+-@")) else name for name in self.rows.column("identifier")
-        )
+        identifiers = map(escape_formula, self.rows.column("identifier"))  # official ones stay as they are
         with path.open("w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerows(zip(identifiers, map(bool, self.verdicts), strict=True))
 
