@@ -147,6 +147,15 @@ def test_statements_and_boxes(write):
     assert row["objects"] == objects | {"attributes": [["red"]], "is_crowd": [False]}
 
 
+def test_pairs_are_left_undecoded_quietly_and_once(write, capsys):
+    folder = write(IMAGES | {"r.csv": "left,right,sentence,label\na.png,photos/b.png,s,1"})
+    bars_disabled = datasets.utils.are_progress_bars_disabled()
+    rows = undecoded(load_dataset(folder / "r.csv", "reasoning"))
+    assert rows[0]["images"][0]["path"].endswith("a.png")
+    assert undecoded(rows) is rows
+    assert not capsys.readouterr().err and datasets.utils.are_progress_bars_disabled() == bars_disabled
+
+
 def test_a_split_column_gives_splits(write):
     path = write(IMAGES | {"t.csv": "image,caption,split\na.png,x,Train\na.png,y,dev\na.png,z,extra"}) / "t.csv"
     assert list(load_dataset(path, "captions")) == ["train", "validation", "extra"]

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from datasets import Dataset, Features, Image, List, Value
+from datasets.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from vlp_hf.errors import InputError
 
@@ -77,11 +79,24 @@ def features_of(task: str, image: Any, row: Row) -> Features:
 def undecoded(dataset: Dataset) -> Dataset:
     """The same rows with each image left as `{"path", "bytes"}`. Precomputed regions are still read."""
     for name, feature in (dataset.features or {}).items():
-        if isinstance(feature, Image):
+        if isinstance(feature, Image) and feature.decode:
             dataset = dataset.cast_column(name, Image(decode=False))
-        elif isinstance(feature, List) and isinstance(feature.feature, Image):
-            dataset = dataset.cast_column(name, List(Image(decode=False)))
+        elif isinstance(feature, List) and isinstance(feature.feature, Image) and feature.feature.decode:
+            with _without_progress_bars():  # `datasets` rewrites the table to cast a list
+                dataset = dataset.cast_column(name, List(Image(decode=False)))
     return dataset
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    were_shown = not are_progress_bars_disabled()
+    if were_shown:
+        disable_progress_bars()
+    try:
+        yield
+    finally:
+        if were_shown:
+            enable_progress_bars()
 
 
 def column_values(dataset: Dataset, column: str, field: str | None = None) -> Iterator[Any]:
