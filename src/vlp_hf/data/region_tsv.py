@@ -11,7 +11,7 @@ import numpy as np
 
 from vlp_hf.data import region_parts, tsv
 from vlp_hf.data.region_store import RegionStore
-from vlp_hf.data.regions import objects_in, offsets_by_id
+from vlp_hf.data.regions import feature_record, objects_in, offsets_by_id, vectors_in
 from vlp_hf.errors import InputError
 from vlp_hf.processing.regions import Regions, region_vectors
 
@@ -142,14 +142,13 @@ def _lookup(path: FilePath | None) -> Callable[[str], str | None]:
 
 
 def _parse(cells: list[str], label_cell: str | None, size_cell: str | None, fingerprint: str) -> Regions:
-    stored = json.loads(cells[0]) if len(cells) == 1 else {"num_boxes": cells[0], "features": cells[1]}
+    stored = feature_record(cells)
     has_vectors = "num_boxes" in stored
     described = json.loads(label_cell or "[]") if has_vectors else stored
     objects, size = objects_in(described), _parse_size(described, size_cell)
     extra: Any = {}
     if has_vectors:
-        count = int(stored["num_boxes"])
-        vectors = tsv.decode_array(stored["features"]).reshape(count, -1 if count else _BOX_VALUES)
+        vectors = vectors_in(stored, width_if_empty=_BOX_VALUES)
         # The six values are kept as they came: other extractors order or round them in their own ways.
         features, extra["box_values"] = vectors[:, :-_BOX_VALUES], vectors[:, -_BOX_VALUES:]
         size = size or (1, 1)

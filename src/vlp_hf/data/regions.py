@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 from datasets.features.features import register_feature
 
@@ -40,9 +41,7 @@ class RegionColumn:
     def decode_example(self, value: dict[str, Any], token_per_repo_id: object = None) -> dict[str, Any]:
         key, *cells = tsv.read_row(value["path"], value["offset"])
         try:
-            stored = json.loads(cells[0]) if len(cells) == 1 else {"num_boxes": cells[0], "features": cells[1]}
-            count = int(stored["num_boxes"])
-            features = tsv.decode_array(stored["features"]).reshape(count, -1 if count else _RELEASED_WIDTH)
+            features = vectors_in(feature_record(cells), width_if_empty=_RELEASED_WIDTH)
             labels = value["labels"]
             if labels is None:
                 objects = objects_in(json.loads(tsv.read_row(value["labels_path"], value["labels_offset"])[1]))
@@ -54,6 +53,17 @@ class RegionColumn:
 
 with warnings.catch_warnings(action="ignore"):  # `datasets` marks the function as experimental
     register_feature(RegionColumn, RegionColumn._type)
+
+
+def feature_record(cells: list[str]) -> Any:
+    """What follows the id in a feature row: one cell of JSON, or a count and its vectors."""
+    return json.loads(cells[0]) if len(cells) == 1 else {"num_boxes": cells[0], "features": cells[1]}
+
+
+def vectors_in(record: Any, width_if_empty: int) -> np.ndarray:
+    """The (regions, width) array of a `feature_record`."""
+    count = int(record["num_boxes"])
+    return tsv.decode_array(record["features"]).reshape(count, -1 if count else width_if_empty)
 
 
 def objects_in(labels: Any) -> list[dict[str, Any]]:
