@@ -1,16 +1,14 @@
 """Foreign checkpoints to folders of ours."""
 
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.checkpoints.answers import read_answers
+from vlp_hf.checkpoints.detector import FilePath
 from vlp_hf.detection import convert_detector
 from vlp_hf.errors import InputError
-
-FilePath = str | PathLike[str]
 
 
 def convert(

@@ -17,7 +17,6 @@ from vlp_hf.processing.regions import DetectorSource, Regions, RegionSource, reg
 __all__ = [
     "DetectionCollator",
     "DetectorSource",
-    "RegionFeaturesPipeline",
     "RegionSource",
     "Regions",
     "VinVLDetectorConfig",
