@@ -118,6 +118,7 @@ def test_a_json_column_may_first_appear_late(write):
         (CLEAN + "https://example.invalid/a.png,q,a", r"row 6: .* not fetched"),
         (CLEAN.encode() + b"a.png,caf\xe9,a", r"t.csv is not UTF-8"),
         ("image,question,answer\n", r"no rows"),
+        ('"my\nnotes",image,question,answer\nx,a.png,q,a', r"t.csv: a name in the header has a line break"),
     ],
 )
 def test_a_mistake_is_named_with_its_row(write, text, message):

@@ -137,7 +137,8 @@ def _delimited(source: Source, path: Path) -> Iterator[Mapping[str, Any]]:
         header, delimiter = max(candidates, key=lambda each: (header_fit(source, each[0]), len(each[0]) > 1))
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = source.each(path, csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True))
-        next(cells for cells in rows if cells == header)
+        if header not in rows:  # which also reads past it
+            raise InputError("a name in the header has a line break. Put the header on one line.")
         for cells in rows:
             if "".join(cells[len(header) :]).strip():
                 raise InputError(f"it has more cells than the header. Put quotes around text with {delimiter!r}.")
