@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vlp_hf.data.layouts.columns import match_headers
+from vlp_hf.data.layouts.columns import cell_values, match_headers
 from vlp_hf.data.layouts.tables import read_records
 from vlp_hf.data.source import Source
 from vlp_hf.data.spreadsheets import escape_formula
@@ -47,12 +47,26 @@ def predict_table(pipe: Any, path: Path) -> list[Row]:
     with source.reporting():
         for record in read_records(source, path):
             items.append({field: _cell(source, record, field) for field in fields})
-            records.append({name: value for name, value in record.items() if not isinstance(value, bytes | Mapping)})
+            if "images" in fields:
+                _require_count(items[-1]["images"], pipe.model.config.num_images)
+            records.append({name: value for name, value in record.items() if _is_echoed(value)})
     if not items:
         raise InputError(f"{path} has no rows.")
     images = list({str(item["image"]): item["image"] for item in items}.values()) if pipe.task == _RETRIEVAL else None
     rows = _predict(pipe, items, images)
     return [record | {"predictions": row["predictions"]} for record, row in zip(records, rows, strict=True)]
+
+
+def _require_count(images: list[Any], count: int) -> None:
+    if len(images) != count:
+        raise InputError(f"the statement needs {count} images; got {len(images)}.")
+
+
+def _is_echoed(cell: Any) -> bool:
+    """Whether a cell is copied to the output, which has no place for embedded images."""
+    if isinstance(cell, list):
+        return not any(isinstance(each, bytes) or (isinstance(each, Mapping) and "bytes" in each) for each in cell)
+    return not isinstance(cell, bytes | Mapping)
 
 
 def _cell(source: Source, record: Mapping[str, Any], field: str) -> Any:
@@ -63,8 +77,7 @@ def _cell(source: Source, record: Mapping[str, Any], field: str) -> Any:
     if any(value is None or value == "" for value in values):
         raise InputError(f"the {field} cell is empty. Fill it in, or remove the row.")
     if field == "images":
-        images = values if len(values) > 1 else json.loads(values[0]) if isinstance(values[0], str) else values[0]
-        return [_image(source, image) for image in images]
+        return [_image(source, image) for header in headers for image in cell_values(header, record[header])]
     return _image(source, values[0]) if field == "image" else str(values[0])
 
 
@@ -72,7 +85,7 @@ def _image(source: Source, cell: Any) -> Any:
     image = cell.get("bytes") or cell["path"] if isinstance(cell, Mapping) else cell
     if isinstance(image, bytes):
         return image
-    if not (file := source.path.parent / image.strip()).is_file():
+    if not (file := source.path.parent / image.strip().replace("\\", "/")).is_file():
         raise InputError(f"there is no image {image}. Give a path from the table's folder; a URL is not fetched.")
     return str(file)
 

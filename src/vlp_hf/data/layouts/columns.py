@@ -89,7 +89,7 @@ class Columns:
         return record.get(self._headers[name][0]) if name in self._headers else None
 
     def _list(self, record: Mapping[str, Any], name: str) -> list[Any]:
-        values = (value for header in self._headers.get(name, []) for value in _items(header, record.get(header)))
+        values = (value for header in self._headers.get(name, []) for value in cell_values(header, record.get(header)))
         return [value for value in values if not _is_empty(value)]
 
     def _required_list(self, record: Mapping[str, Any], name: str) -> list[Any]:
@@ -182,7 +182,7 @@ def _text(value: Any) -> str:
     return "" if _is_empty(value) else json.dumps(value) if isinstance(value, bool) else str(value)
 
 
-def _items(header: str, cell: Any) -> list[Any]:
+def cell_values(header: str, cell: Any) -> list[Any]:
     """The values of a cell. Only under a plural header is text such as `["a", "b"]` a list."""
     if isinstance(cell, str) and cell.lstrip().startswith("[") and _plain(header).endswith("s"):
         try:
