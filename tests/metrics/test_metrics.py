@@ -119,6 +119,7 @@ def test_attribute_accuracy_skips_boxes_without_attributes():
         ("vqa_accuracy", ["a"], [[]], {}),
         ("vqa_accuracy", ["a", "b"], [["a"]], {}),
         ("vqa_accuracy", ["a"], [["a"]], {"answer_types": []}),
+        ("vqa_accuracy", ["a"], [["a"]], {"groups": [1, 2], "intervals": True}),
         ("nlvr2", [1], [-1], {}),
         ("retrieval_recall", [[float("nan")]], [0], {}),
         ("retrieval_recall", [[1.0]], [1], {}),

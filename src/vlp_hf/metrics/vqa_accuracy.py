@@ -38,7 +38,7 @@ class VqaAccuracy(Metric):
         intervals: bool = False,
         groups: Sequence[Hashable] | None = None,
     ) -> dict[str, Any]:
-        check_lengths(predictions, answer_types=answer_types, answer_scores=answer_scores)
+        check_lengths(predictions, answer_types=answer_types, answer_scores=answer_scores, groups=groups)
         if answer_scores is None or not any(references):  # graded lists lack the answers outside their vocabulary
             check_references(references)
             scores = list(map(_score, predictions, references))
