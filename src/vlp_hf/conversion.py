@@ -23,6 +23,7 @@ def convert(
 
     Args:
         source: an original ViLT `.ckpt`, a transformers ViLT repo, an Oscar folder or a detector's `.pth`.
+        output: a new or empty folder.
         config: a detector's yaml.
         labels: a VQA model's answers, or a detector's label map.
         tokenizer: for a checkpoint that has none and whose vocabulary is not BERT's.

@@ -34,7 +34,10 @@ def convert_detector(
 ) -> tuple[VinVLForObjectDetection, VinVLDetectorImageProcessor]:
     """Read an original `.pth` with its yaml and label map.
 
-    The released X152-C4 needs no `config`. Without `labels`, the label map is looked for beside the other two files.
+    Args:
+        source: the `.pth` file.
+        config: the yaml that it was trained with. The released X152-C4 needs none.
+        labels: its label map. By default it is looked for beside the other two files.
     """
     checkpoint = read_detector(source, config, labels)
     with torch.device("meta"):

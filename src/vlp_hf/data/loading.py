@@ -24,17 +24,18 @@ _MISSING_IMAGE_POLICIES = ("error", "skip", "keep")
 
 
 def load_dataset(source: Any, task: str, split: str | None = None, **options: Any) -> Dataset | DatasetDict:
-    """Read a data set into the columns of `task`: `captions`, `vqa`, `reasoning` or `detection`.
+    """Read a data set into the columns of a task.
 
     Args:
         source: `"scenes"`, a file, folder or archive as downloaded, a `datasets` object, or a Hub data set id.
+        task: `captions`, `vqa`, `reasoning` or `detection`.
         split: `train`, `validation`, `test`, a set's own name, or several joined by `+`. Without it, a single table
             gives a `Dataset` and a set with several splits a `DatasetDict`.
         **options: `images` (the folder or archive of the images), `missing_images` (`error`, `skip` or `keep`),
             `columns` (our name to the source's), `answers` (the answer list of an Oscar set) and `config` (of a Hub
             data set). For `"scenes"`, the arguments of `scenes.splits`.
 
-    Example:
+    Examples:
         >>> load_dataset("scenes", task="vqa", split="train", size=10).column_names
         ['image', 'image_id', 'question_id', 'question', 'answers', 'answer_type']
     """

@@ -117,12 +117,16 @@ def extract_regions(
 ) -> RegionStore:
     """Add to the store in `folder` the regions of those `images` that it lacks, and return it.
 
-    Args:
-        images: An image file, a folder of them (the ids are their relative paths), a data set with
-            `image_id` or `image_ids`, or a mapping from id to image.
-        shard, num_shards: Take only every `num_shards`-th image, from number `shard`. Shards may run at once.
-
     An image that cannot be read is left out with a warning, listed in `store.unreadable`, and tried again next time.
+
+    Args:
+        source: what finds the regions. A store holds those of one source only.
+        images: an image file, a folder of them (the ids are their relative paths), a data set with
+            `image_id` or `image_ids`, or a mapping from id to image.
+        folder: a store, or a new or empty folder.
+        shard: which share of the images to take, counted from 0. Shards may run at once.
+        num_shards: how many shares there are. Each takes every `num_shards`-th image.
+        progress: whether to show a progress bar.
     """
     if not 0 <= shard < num_shards:
         raise InputError(f"There is no shard {shard} of {num_shards}. Shards count from 0.")

@@ -89,9 +89,11 @@ def import_tsv(
     """Read a file of any layout of `export_tsv` into a store. Images that it already holds must be the same.
 
     Args:
-        labels: The TSV of tags for a file of region vectors. By default it is looked for beside that file.
-        sizes: The `hw` TSV, which the detector's `predictions.tsv` needs. By default it is looked for beside it.
-        fingerprint: That of the source that made the regions, if it is known.
+        path: the TSV of features or of the detector's predictions, or a folder with `features.tsv`.
+        folder: a store, or a new or empty folder.
+        labels: the TSV of tags for a file of region vectors. By default it is looked for beside that file.
+        sizes: the `hw` TSV, which the detector's `predictions.tsv` needs. By default it is looked for beside it.
+        fingerprint: that of the source that made the regions, if it is known.
     """
     path = Path(path) / "features.tsv" if Path(path).is_dir() else Path(path)
     twin = "predictions.tsv" if path.name == "features.tsv" else path.name.replace("feature", "label")

@@ -48,9 +48,11 @@ def mix(
     """Sets of one task as one, in order and not shuffled. By default each row is there once.
 
     Args:
+        datasets: the sets, which must have the same columns.
         weights: each set's share of the rows; equal weights balance the sets. Sets are repeated to reach their share,
             and no row is left out.
-        repeats: how many times each set is there. A fraction is a random sample drawn with `seed`.
+        repeats: how many times each set is there. A fraction is a random sample.
+        seed: of the samples.
     """
     if weights is not None and repeats is not None:
         raise InputError("Give either weights or repeats, not both.")

@@ -94,8 +94,13 @@ class HubModel:
         """Upload the weights, processor and card in one commit.
 
         Args:
+            repo_id: the repository, which is made if need be.
             processor: by default the one that this model was loaded, made or trained with.
-            options: `revision`, `commit_message`, `commit_description` and `create_pr`.
+            private: whether a new repository is private.
+            token: by default that of the saved login.
+            max_shard_size: the size above which the weights are split into several files.
+            tags: more tags for the card.
+            **options: `revision`, `commit_message`, `commit_description` and `create_pr`.
         """
         processor = processor or self.find_processor()
         repo_id, card_file = create_repo(repo_id, private, token), self.card_file

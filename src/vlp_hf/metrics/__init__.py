@@ -25,9 +25,13 @@ _METRICS = {
 
 
 def load(name: str, **options: Any) -> evaluate.Metric:
-    """The metric of this name. `options` are those of `evaluate.Metric`, such as `num_process`.
+    """The metric of this name.
 
-    Example:
+    Args:
+        name: `vqa_accuracy`, `nlvr2`, `retrieval_recall`, `bleu`, `cider_d`, `box_map` or `attribute_accuracy`.
+        **options: those of `evaluate.Metric`, such as `num_process`.
+
+    Examples:
         >>> load("vqa_accuracy").compute(predictions=["two"], references=[["2"] * 3 + ["3"] * 7])
         {'accuracy': 0.9}
     """

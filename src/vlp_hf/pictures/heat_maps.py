@@ -26,6 +26,16 @@ def word_attention(model: Any, image: Any, text: str, words: str | None = None, 
     """The attention that `words` of `text`, by default all of them, pay to each visual token.
 
     It is the mean over words, heads and layers. That shows what the model reads, and does not explain its answer.
+
+    Args:
+        model: a ViLT, Pixel-BERT or VinVL model, with any head.
+        image: anything that a pipeline takes as an image.
+        text: the whole text that the model reads.
+        words: a run of words in `text`. Every place where it occurs counts.
+        processor: by default the one that the model was loaded, made or trained with.
+
+    Returns:
+        `boxes` (visual, 4), as x1, y1, x2, y2 in fractions of the image, and `weights` (visual,), which sum to 1.
     """
     if (processor := processor or model.find_processor()) is None:
         raise InputError("This model's processor is not known. Pass processor=.")
