@@ -32,6 +32,8 @@ def convert(
     if Path(output).exists() and any(Path(output).iterdir()):
         raise InputError(f"{output} is not empty. Choose a new folder.")
     if config is not None or Path(source).suffix == ".pth":
+        if tokenizer or region_source:
+            raise InputError(f"{source} is a detector, which takes no --tokenizer or --region-source.")
         model, processor = convert_detector(source, config, labels)
     else:
         settings = {"tokenizer": tokenizer} | ({} if region_source is None else {"region_source": region_source})

@@ -3,12 +3,10 @@
 import torch
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForObjectDetection
 from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
-from transformers.pipelines import PIPELINE_REGISTRY
 
 from vlp_hf.checkpoints.detector import FilePath, read_detector
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLDetectorModel, VinVLForObjectDetection
-from vlp_hf.pipelines.region_features import RegionFeaturesPipeline
 from vlp_hf.processing.detection_collator import DetectionCollator
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.drawing import draw_regions
@@ -60,6 +58,3 @@ AutoImageProcessor.register(
 )
 # The `object-detection` pipeline logs an error for any class that this table lacks.
 MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES[VinVLDetectorConfig.model_type] = VinVLForObjectDetection.__name__
-PIPELINE_REGISTRY.register_pipeline(
-    "region-features", pipeline_class=RegionFeaturesPipeline, pt_model=AutoModelForObjectDetection, type="image"
-)

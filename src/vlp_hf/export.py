@@ -125,7 +125,8 @@ def _detector_graphs(model: VinVLForObjectDetection) -> Iterator[_Graph]:
     """Non-maximum suppression, which comes between the networks, is left to the caller."""
 
     def propose(pixel_values: Tensor) -> Tensors:
-        maps, outputs = model.model.backbone(pixel_values), {}
+        maps = model.model.backbone(pixel_values)
+        outputs: Tensors = {}
         for level, (feature_map, anchors, logits, deltas) in enumerate(zip(maps, *model.rpn(maps), strict=True)):
             boxes = box_ops.decode(deltas.transpose(0, 1).flatten(1), anchors).transpose(0, 1)
             outputs |= {f"map_{level}": feature_map, f"proposals_{level}": boxes, f"objectness_{level}": logits}

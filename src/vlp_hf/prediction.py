@@ -124,7 +124,11 @@ def write_table(rows: list[Row], path: Path) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row if name != "predictions"))
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(escape_formula, [*columns, "prediction", "score"]))
+        writer.writerow(map(escape_formula, [*columns, *(_unused(name, columns) for name in ("prediction", "score"))]))
         for row in rows:
             best = next(iter(ranked(row["predictions"])), ("", ""))
             writer.writerow(map(escape_formula, [*map(row.get, columns), *best]))
+
+
+def _unused(name: str, columns: list[str]) -> str:
+    return _unused(f"model_{name}", columns) if name in columns else name

@@ -143,7 +143,7 @@ def test_submission_files(tmp_path):
 def test_zero_shot_retrieval_with_a_full_shortlist_is_exhaustive(tmp_path):
     model = saved("pretraining", tmp_path, contrastive_weight=1.0)
     exhaustive = evaluate(model, "scenes", "retrieval", **SCENES)
-    assert evaluate(model, "scenes", "retrieval", shortlist=18, rerank_weight=1, **SCENES) == exhaustive | {
+    assert evaluate(model, "scenes", "retrieval", shortlist=24, rerank_weight=1, **SCENES) == exhaustive | {
         "rerank_weight": 1
     }
     with pytest.raises(vlp_hf.InputError, match="validation"):

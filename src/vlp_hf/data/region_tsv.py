@@ -1,6 +1,7 @@
 """Region stores to and from the TSV files of scene_graph_benchmark and Oscar."""
 
 import json
+import tempfile
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from os import PathLike
@@ -32,8 +33,11 @@ def export_tsv(store: RegionStore, folder: FilePath, layout: str = "features") -
         raise InputError(f"{taken[0]} exists already. Export to another folder.")
     Path(folder).mkdir(parents=True, exist_ok=True)
     keys = {image_id: image_id for image_id in store} | {image_id: own for own, image_id in store.own_ids.items()}
-    for path, cells in files.items():
-        tsv.write_rows(path, ([key, *cells(store[image_id])] for image_id, key in keys.items()))
+    with tempfile.TemporaryDirectory(dir=folder) as draft:  # a failure leaves nothing in the way of another try
+        for path, cells in files.items():
+            tsv.write_rows(Path(draft, path.name), ([key, *cells(store[image_id])] for image_id, key in keys.items()))
+        for written in Path(draft).iterdir():
+            written.replace(Path(folder, written.name))
     Path(folder, "imageid2idx.json").write_text(json.dumps({key: row for row, key in enumerate(keys.values())}))
     return list(files)
 

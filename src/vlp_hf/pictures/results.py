@@ -23,8 +23,8 @@ def name_of(result: Mapping[str, Any]) -> str:
 
 
 def draw_answers(image: Any, answers: Results, title: str = "") -> Image.Image:
-    """The image beside a bar for each answer, verdict, filled word or caption."""
-    photo = fitted(image, _PHOTO_SIDE)
+    """The image beside a bar for each answer, verdict, match, filled word or caption."""
+    photo, answers = fitted(image, _PHOTO_SIDE), [answers] if isinstance(answers, Mapping) else answers
     left = photo.width + MARGIN
     page = Image.new("RGB", (left + _BAR_WIDTH, max(photo.height, len(answers) * LINE_HEIGHT)), "white")
     page.paste(photo)

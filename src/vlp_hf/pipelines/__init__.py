@@ -50,6 +50,8 @@ def register_pipelines() -> None:
             name = default_model(task)
             default = name and {"model": (name, "main")}
             PIPELINE_REGISTRY.register_pipeline(task, pipeline_class, pipeline_class, default, "multimodal")
+    detectors = transformers.AutoModelForObjectDetection
+    PIPELINE_REGISTRY.register_pipeline("region-features", RegionFeaturesPipeline, detectors, type="image")
     PIPELINE_REGISTRY.task_aliases.update(_ALIASES)
     # transformers 5 refuses the names of the tasks that it removed, even once they are registered again.
     for task in (*PIPELINES, *_ALIASES):

@@ -59,24 +59,24 @@ class ImageTextRetrievalPipeline(FusionPipeline):
         texts, images = inputs
         if top_k < 1 or shortlist < 1:
             raise InputError(f"top_k and shortlist must be at least 1; got {top_k} and {shortlist}.")
-        is_folder = isinstance(images, str | PathLike) and Path(images).is_dir()
-        given = [] if is_folder else [item["image"] for item in items_of({"image": images}, "image")[0]]
-        images = images if is_folder else fetched(given)
-        as_given = {} if is_folder else dict(zip(map(id, images), given, strict=True))
+        folder = Path(images) if isinstance(images, str | PathLike) and Path(images).is_dir() else None
+        given = [] if folder else [item["image"] for item in items_of({"image": images}, "image")[0]]
+        images = fetched(given)
+        as_given = dict(zip(map(id, images), given, strict=True))
         if self.embedder is None:
-            images = [str(file) for file in image_files(Path(images))] if is_folder else as_list(images)
+            images = [str(file) for file in image_files(folder)] if folder else as_list(images)
             scores = score_all_pairs(self.model, self.processor, images, texts, batch_size)
         else:
             queries, count = self.embedder.embed_texts(texts), max(shortlist, top_k)
-            if is_folder:
-                photos = ImageIndex.of_folder(images, self.embedder, index)
+            if folder:
+                photos = ImageIndex.of_folder(folder, self.embedder, index)
                 cosines, places = photos.nearest(queries, count)
             else:
                 images = as_list(images)
                 cosines, places = (queries @ self.embedder.embed_images(images).T).topk(min(count, len(images)))
             chosen, columns = places.unique(return_inverse=True)
             images = [
-                str(photos.folder / photos.names[place]) if is_folder else images[place] for place in chosen.tolist()
+                str(photos.folder / photos.names[place]) if folder else images[place] for place in chosen.tolist()
             ]
             similarities = cosines / self.embedder.temperature
             scores = self._rerank(texts, images, columns, similarities, rerank_weight, batch_size)
