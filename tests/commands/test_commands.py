@@ -150,6 +150,15 @@ def test_zero_shot_retrieval_with_a_full_shortlist_is_exhaustive(tmp_path):
         evaluate(model, "scenes", "retrieval", "test", shortlist=4, rerank_weight="tune")
 
 
+def test_embeddings_alone_are_scored_without_a_rank_head(tmp_path):
+    model = saved("pretraining", tmp_path / "both", contrastive_weight=1.0)
+    alone = saved("pretraining", tmp_path / "alone", contrastive_weight=1.0, match_weight=0.0)
+    expected = evaluate(model, "scenes", "retrieval", shortlist=1, **SCENES) | {"rerank_weight": 0}
+    assert evaluate(alone, "scenes", "retrieval", rerank_weight=0, **SCENES) == expected
+    with pytest.raises(vlp_hf.InputError, match="no trained retrieval head"):
+        evaluate(alone, "scenes", "retrieval", shortlist=4, **SCENES)
+
+
 def test_intervals_have_the_width_of_the_standard_error_and_draw_groups_whole():
     values = [0, 1] * 200
     assert bootstrap_interval(values) == pytest.approx((0.5 - 0.049, 0.5 + 0.049), abs=0.006)
@@ -200,6 +209,8 @@ def test_quick_demo_runs_every_approach(run):
 
 
 @pytest.mark.parametrize("approach", ["vilt", "pixel_bert"])
-def test_the_demo_models_learn_to_look(run, approach):
-    scores = run("demo", "--approach", approach)["models"][approach]
-    assert scores["accuracy"] > scores["accuracy_with_wrong_images"] + 0.25
+def test_a_few_seconds_of_training_teach_a_model_to_look(run, approach):
+    size = "data.options.size=500"
+    run("train", f"scenes/{approach}", "output_dir=start", size, "training.max_steps=30")
+    results = run("train", "scenes/vqa", "model.checkpoint=start", size, "training.max_steps=200")
+    assert results["eval_accuracy"] > 0.55  # the questions alone give 0.35

@@ -47,7 +47,9 @@ def test_boxes_are_tight_around_their_colour(image_size):
 def test_captions_name_what_is_drawn(objects):
     for row in undecoded(load("captions")):
         named = re.findall(rf"({'|'.join(scenes.COLORS)}) (\w+)", row["caption"])
-        assert {shape: color for color, shape in named} == objects[row["image_id"]]
+        drawn = objects[row["image_id"]]
+        assert re.findall("|".join(scenes.SHAPES), row["caption"]) == list(drawn)
+        assert not named or {shape: color for color, shape in named} == drawn
 
 
 def test_answers_are_true_and_cannot_be_guessed(objects):

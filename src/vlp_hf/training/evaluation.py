@@ -66,7 +66,7 @@ def predict_rankings(model: Any, processor: Any, rows: Rows, options: Evaluation
 
         return torch.cat(ranks.share_out(columns, images), 1)
 
-    if options.shortlist is None and options.retriever is None:
+    if options.shortlist is None and options.retriever is None and options.rerank_weight != 0:
         return Rankings(rows, score(torch.tensor(True).expand(len(captions), len(images))), options.folds)
     if options.folds > 1:
         raise InputError("Folds need every pair's score. Drop either folds or the shortlist.")
@@ -76,7 +76,8 @@ def predict_rankings(model: Any, processor: Any, rows: Rows, options: Evaluation
     text_vectors = torch.cat(ranks.share_out(lambda share: embedder.embed_texts(share, options.batch_size), captions))
     with torch.autocast("cpu", enabled=False):
         similarities = text_vectors @ image_vectors.T / embedder.temperature
-    scores = score(shortlist(similarities, size, 0) | shortlist(similarities, size, 1))
+    wanted = shortlist(similarities, size, 0) | shortlist(similarities, size, 1)
+    scores = similarities if options.rerank_weight == 0 else score(wanted)
     rankings = TwoStageRankings(rows, scores, similarities, size, model.config.rerank_weight)
     if options.rerank_weight == "tune":
         rankings.rerank_weight = model.config.rerank_weight = rankings.best_rerank_weight()

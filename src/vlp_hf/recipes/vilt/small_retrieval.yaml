@@ -2,6 +2,8 @@
 extends: _small_retrieval
 output_dir: runs/vilt-small-retrieval
 model: {checkpoint: runs/vilt-small-contrastive, config: {hard_negative_steps: null}}
+data: {eval_images: 100}
+evaluation: {shortlist: 4}  # each pair costs a pass over 122 patches
 optimizer:
   groups:
     - {match: 'embedd|modalities|contrastive_head|layers\.\d\.', frozen: true}

@@ -23,7 +23,7 @@ variations:
     retrieval: {extends: vinvl/small_retrieval}
 controls_from: Pixel-BERT
 scoring:
-  retrieval: {split: test, shortlist: 16, batch_size: 128}
+  retrieval: {split: test, shortlist: 4, batch_size: 128}
   vqa: {split: validation}
 published: [approaches]
 full_size_costs: true
