@@ -1,6 +1,6 @@
-# Fine-tunes any of the models that are pretrained on the scenes: set model.checkpoint.
+# Goes on from a VQA model. From pretraining alone, a model stays at chance for hundreds of steps.
 extends: scenes/_scenes
 task: reasoning
 output_dir: runs/scenes-reasoning
-model: {checkpoint: runs/scenes-vilt}
-training: {per_device_train_batch_size: 48, max_steps: 700, learning_rate: 1.5e-3}
+model: {checkpoint: runs/scenes-vqa}
+training: {per_device_train_batch_size: 32, max_steps: 600, learning_rate: 1e-3}
