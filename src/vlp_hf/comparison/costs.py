@@ -15,7 +15,7 @@ from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.regions import DetectorSource
 from vlp_hf.processing.tokenizers import word_tokenizer
 
-_MIN_SECONDS, _MIN_ROUNDS = 0.5, 3
+_SECONDS, _MIN_ROUNDS, _MAX_ROUNDS = 0.5, 3, 51
 _FULL_SIZE: dict[str, tuple[str, dict[str, Any]]] = {
     "ViLT-B/32": ("vilt", {}),
     "Pixel-BERT R50": ("pixel_bert", {}),
@@ -58,7 +58,7 @@ def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, floa
 
 def _median_seconds(work: Callable[[], object]) -> float:
     times: list[float] = []
-    while len(times) < _MIN_ROUNDS or sum(times) < _MIN_SECONDS:
+    while len(times) < _MIN_ROUNDS or (len(times) < _MAX_ROUNDS and sum(times) < _SECONDS):
         start = time.perf_counter()
         work()
         if torch.accelerator.is_available():
