@@ -5,18 +5,15 @@ from os import PathLike
 from pathlib import Path
 
 from vlp_hf import metrics
-from vlp_hf.comparison import load_study, run_study
+from vlp_hf.comparison import Study, load_study, run_study
 from vlp_hf.data import load_dataset
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines import pipeline
+from vlp_hf.training.settings import merge
 
 _PHOTO = "scene.png"
 _NAMES = {"vilt": "ViLT", "pixel_bert": "Pixel-BERT", "vinvl": "VinVL"}
-_QUICK = [
-    *(f"stages.{stage}.training.max_steps=2" for stage in ("boxes", "detector", "pretraining", "vqa")),
-    *(f"stages.{stage}.data.options.size=8" for stage in ("pretraining", "vqa")),
-    "scoring.vqa.data_options.size=4",
-]
+_QUICK = {"training": {"max_steps": 2}, "data": {"options": {"size": 8}}}
 
 
 def run_demo(folder: str | PathLike[str], approaches: Sequence[str], quick: bool = False, jobs: int = 1) -> dict:
@@ -24,10 +21,7 @@ def run_demo(folder: str | PathLike[str], approaches: Sequence[str], quick: bool
     folder = Path(folder)
     if folder.exists() and any(folder.iterdir()) and not (folder / _PHOTO).is_file():
         raise InputError(f"{folder} holds files that are not the demo's. Choose another folder.")
-    left_out = [f"variations.{name}=null" for approach, name in _NAMES.items() if approach not in approaches]
-    study = load_study("scenes/demo", [*left_out, *(_QUICK if quick else [])])
-    for stage in ("pretraining", "vqa"):
-        study.stages.setdefault(stage, {}).setdefault("data", {})["cache_dir"] = str(folder / "cache")
+    study = _study(folder, approaches, quick)
     unseen = list(load_dataset("scenes", task="vqa", split="test", **study.scoring["vqa"]["data_options"]))
     folder.mkdir(parents=True, exist_ok=True)
     unseen[0]["image"].save(folder / _PHOTO)
@@ -50,3 +44,15 @@ def run_demo(folder: str | PathLike[str], approaches: Sequence[str], quick: bool
     questions = [{"question": row["question"], "answer": row["answers"][0]} for row in shown]
     report = {name: comparison[name] for name in ("table", "report", "plot")}
     return {"image": str(folder / _PHOTO), "questions": questions, "models": models, **report}
+
+
+def _study(folder: Path, approaches: Sequence[str], quick: bool) -> Study:
+    overrides = [f"variations.{name}=null" for approach, name in _NAMES.items() if approach not in approaches]
+    if quick:
+        overrides += [f"stages.{stage}.training.max_steps=2" for stage in ("boxes", "detector")]
+        overrides += ["scoring.vqa.data_options.size=4"]
+    study = load_study("scenes/demo", overrides)
+    changes = merge({"data": {"cache_dir": str(folder / "cache")}}, _QUICK if quick else {})
+    for name, stages in study.variations.items():
+        study.variations[name] = stages and merge(stages, {"pretraining": changes, "vqa": changes})
+    return study

@@ -73,7 +73,9 @@ def _score(entry: Entry, first: Entry, metric: Metric) -> str:
 def _legend(comparison: Comparison) -> str:
     count = len(comparison.seeds)
     spread = (
-        f"the mean and standard deviation of {count} seeds" if count > 1 else "shown with 95% intervals over the examples"
+        f"the mean and standard deviation of {count} seeds"
+        if count > 1
+        else "shown with 95% intervals over the examples"
     )
     beyond = "by over three standard errors" if count > 1 else "with no overlap of the intervals"
     return f"Scores are multiplied by 100, and are {spread}. ▲ and ▼ are above and below the first row {beyond}."

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,10 @@ from vlp_hf.training.run import check
 from vlp_hf.training.settings import merge
 
 _QUIET = {"training": {"logging_strategy": "no"}}
+_PATH_KEYS = (
+    *("source", "shards", "images", "answers", "label_map", "aliases"),
+    *("checkpoint", "encoder", "backbone", "tokenizer", "region_source", "name", "retriever"),
+)
 _SCORING_KEYS = ("source", "split", "data_options", "max_images", "dtype", "optimize", *Evaluation.model_fields)
 
 
@@ -131,22 +136,22 @@ class Planner:
             raise InputError(f"${reference} is a stage that this variation leaves out, or that scoring cannot use.")
         return self.study.paths[reference]
 
-    def _resolved(self, values: Any, lookup: Any) -> Any:
-        return _map_leaves(values, lambda leaf: lookup(leaf[1:]) if str(leaf).startswith("$") else leaf)
+    def _resolved(self, values: Any, lookup: Callable[[str], str]) -> Any:
+        return _map_leaves(values, lambda _, leaf: lookup(leaf[1:]) if str(leaf).startswith("$") else leaf)
 
     def _digest(self, values: dict[str, Any]) -> str:
         described = json.dumps(_map_leaves(values, self._identity), sort_keys=True)
         return xxhash.xxh3_64_hexdigest(described.encode())[:12]
 
-    def _identity(self, leaf: Any) -> Any:
+    def _identity(self, key: str, leaf: Any) -> Any:
         """An earlier run counts by its digest, and a user's file or folder by its present state."""
         if isinstance(leaf, int | float) and not isinstance(leaf, bool):
             return float(leaf)
-        if not isinstance(leaf, str) or leaf in ("", "scenes"):
+        if key not in _PATH_KEYS or not isinstance(leaf, str) or leaf == "scenes":
             return leaf
         if Path(leaf).parent == self.output / "runs":
             return leaf.rpartition("-")[2]
-        if not os.path.exists(leaf):  # noqa: PTH110  (Path.exists raises for a text that is too long to be a name)
+        if not Path(leaf).exists():
             return leaf
         if leaf not in self.stamps:
             path, output = Path(leaf).resolve(), self.output.resolve()
@@ -155,7 +160,7 @@ class Planner:
         return self.stamps[leaf]
 
 
-def _map_leaves(values: Any, change: Any) -> Any:
+def _map_leaves(values: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
     if isinstance(values, dict):
-        return {key: value if key == "cache_dir" else _map_leaves(value, change) for key, value in values.items()}
-    return [_map_leaves(value, change) for value in values] if isinstance(values, list) else change(values)
+        return {name: _map_leaves(value, change, name) for name, value in values.items()}
+    return [_map_leaves(value, change, key) for value in values] if isinstance(values, list) else change(key, values)
