@@ -102,7 +102,7 @@ class Planner:
         scoring = merge(scoring, self._resolved(self.study.scoring.get(run.recipe.task, {}), self._path))
         require_known(scoring, _SCORING_KEYS)
         if variation == NO_FUSION and run.recipe.task == "retrieval":
-            scoring |= {"shortlist": 1, "rerank_weight": 0}  # the embeddings' own ranking
+            scoring["rerank_weight"] = 0  # the embeddings' own ranking
         return Trial(variation, seed, run, scoring, f"scores-{self._digest(scoring)}.json")
 
     def _run(self, variation: str, stages: Stages, trail: tuple[str, ...], seed: int) -> Run:

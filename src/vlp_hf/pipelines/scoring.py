@@ -41,9 +41,8 @@ def score_pairs(
 
 
 def shortlist(similarities: Tensor, size: int, dim: int) -> Tensor:
-    """True at the `size` highest `similarities` along `dim`."""
-    best = similarities.topk(min(size, similarities.shape[dim]), dim).indices
-    return torch.zeros_like(similarities, dtype=torch.bool).scatter_(dim, best, True)
+    """True at the `size` highest `similarities` along `dim`, and at any that tie with them."""
+    return similarities >= similarities.topk(min(size, similarities.shape[dim]), dim).values.amin(dim, keepdim=True)
 
 
 def rerank(similarities: Tensor, scores: Tensor, shortlisted: Tensor, weight: float) -> Tensor:
