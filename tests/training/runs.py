@@ -38,7 +38,7 @@ def recipe(folder, name="scenes/vilt", **changes):
     """A run of seconds with masking, augmentation and dropout. In `changes`, `a__b` stands for `a.b`."""
     settings = {
         "output_dir": str(folder),
-        "model__config": TINY_MODEL | {"hidden_dropout_prob": 0.1},
+        "model__config": TINY_MODEL | {"hidden_dropout_prob": 0.1, "match_weight": 1, "alignment_weight": 0.1},
         "data__options": {"size": 6},
         "data__eval_split": None,
         "collator__randaugment": True,

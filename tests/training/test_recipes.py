@@ -87,3 +87,10 @@ def test_a_mistake_is_named_before_anything_is_written(changes, message, tmp_pat
     with pytest.raises(InputError, match=message):
         train(runs.recipe(tmp_path / "run", **changes))
     assert not (tmp_path / "run").exists()
+
+
+def test_pretraining_without_an_objective_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Every objective has the weight 0"):
+        train(
+            load_recipe("scenes/vilt", [f"output_dir={tmp_path}", "model.config.mlm_weight=0", "data.options.size=2"])
+        )

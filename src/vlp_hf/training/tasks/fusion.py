@@ -113,6 +113,8 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
         eval_rows = _evaluation_rows(data, task)
         labels = {"id2label": dict(enumerate(_answers(data, train_rows)))} if recipe.task == "vqa" else {}
         model, processor = _start(start, recipe.task, labels)
+    if not model.loss_weights:
+        raise InputError("Every objective has the weight 0. Give one a weight, such as model.config.mlm_weight=1.")
 
     sampler = None
     if isinstance(train_rows, Rows):
