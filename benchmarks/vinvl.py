@@ -40,6 +40,7 @@ def time_questions(bert, folder, tokenizer, photo):
 
 def time_whole_job(peer, ours, processor, photo):
     """With the X152-C4 detector."""
+    ours.train().eval()  # a pipeline refuses a head that has never been in training
     model, image_processor = detector.random_detector(), vlp_hf.VinVLDetectorImageProcessor()
 
     def peer_scores():

@@ -1,15 +1,10 @@
-"""Predictions for files and tables, as plain rows."""
+"""Predictions for image files, as plain rows."""
 
-import csv
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vlp_hf.data.layouts.columns import cell_values, match_headers
-from vlp_hf.data.layouts.tables import read_records
-from vlp_hf.data.source import Source
-from vlp_hf.data.spreadsheets import escape_formula
 from vlp_hf.errors import InputError
 from vlp_hf.pictures.results import name_of
 from vlp_hf.pipelines.inputs import is_url
@@ -17,8 +12,7 @@ from vlp_hf.processing.images import image_files
 
 Row = dict[str, Any]
 
-_RETRIEVAL = "image-text-retrieval"
-_DATA_TASKS = {"visual-question-answering": "vqa", "visual-reasoning": "reasoning"}
+RETRIEVAL = "image-text-retrieval"
 
 
 def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list[Row]:
@@ -26,71 +20,18 @@ def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list
     images: list[Any] = [str(file) for name in names for file in ([name] if is_url(name) else image_files(Path(name)))]
     if (len(pipe.fields) > 1) != bool(texts):
         raise InputError(f"The task is {pipe.task}: {'drop' if texts else 'add'} --question or --text.")
-    if pipe.task == _RETRIEVAL:
-        return _predict(pipe, [{"text": text} for text in texts], images)
+    if pipe.task == RETRIEVAL:
+        return predict_items(pipe, [{"text": text} for text in texts], images)
     if "images" in pipe.fields:
         size = pipe.model.config.num_images
         if len(images) % size:
             raise InputError(f"Each statement needs {size} images; got {len(images)}.")
         images = [images[start : start + size] for start in range(0, len(images), size)]
     values = [(image, text) for image in images for text in texts or [""]]
-    return _predict(pipe, [dict(zip(pipe.fields, each, strict=False)) for each in values])
+    return predict_items(pipe, [dict(zip(pipe.fields, each, strict=False)) for each in values])
 
 
-def predict_table(pipe: Any, path: Path) -> list[Row]:
-    """A table's rows with their `predictions`. Retrieval ranks all of the table's images for each row's text."""
-    source = Source(path, _DATA_TASKS.get(pipe.task, "captions"))
-    if not source.is_file:
-        raise InputError(f"{path} is not a file. Name a CSV, TSV, JSON Lines or Parquet table.")
-    fields = ("image", "text") if pipe.task == _RETRIEVAL else pipe.fields
-    records, items = [], []
-    with source.reporting():
-        for record in read_records(source, path):
-            items.append({field: _cell(source, record, field) for field in fields})
-            if "images" in fields:
-                _require_count(items[-1]["images"], pipe.model.config.num_images)
-            records.append({name: value for name, value in record.items() if _is_echoed(value)})
-    if not items:
-        raise InputError(f"{path} has no rows.")
-    images = list({str(item["image"]): item["image"] for item in items}.values()) if pipe.task == _RETRIEVAL else None
-    rows = _predict(pipe, items, images)
-    return [record | {"predictions": row["predictions"]} for record, row in zip(records, rows, strict=True)]
-
-
-def _require_count(images: list[Any], count: int) -> None:
-    if len(images) != count:
-        raise InputError(f"the statement needs {count} images; got {len(images)}.")
-
-
-def _is_echoed(cell: Any) -> bool:
-    """Whether a cell is copied to the output, which has no place for embedded images."""
-    if isinstance(cell, list):
-        return not any(isinstance(each, bytes) or (isinstance(each, Mapping) and "bytes" in each) for each in cell)
-    return not isinstance(cell, bytes | Mapping)
-
-
-def _cell(source: Source, record: Mapping[str, Any], field: str) -> Any:
-    headers = match_headers(source, record).get("caption" if field == "text" else field)
-    if not headers:
-        raise InputError(f"no column {field!r} among {list(record)}. Rename one.")
-    values = [record[header] for header in headers]
-    if any(value is None or value == "" for value in values):
-        raise InputError(f"the {field} cell is empty. Fill it in, or remove the row.")
-    if field == "images":
-        return [_image(source, image) for header in headers for image in cell_values(header, record[header])]
-    return _image(source, values[0]) if field == "image" else str(values[0])
-
-
-def _image(source: Source, cell: Any) -> Any:
-    image = cell.get("bytes") or cell["path"] if isinstance(cell, Mapping) else cell
-    if isinstance(image, bytes):
-        return image
-    if not (file := source.path.parent / image.strip().replace("\\", "/")).is_file():
-        raise InputError(f"there is no image {image}. Give a path from the table's folder; a URL is not fetched.")
-    return str(file)
-
-
-def _predict(pipe: Any, items: list[Row], gallery: list[Any] | None = None) -> list[Row]:
+def predict_items(pipe: Any, items: list[Row], gallery: list[Any] | None = None) -> list[Row]:
     results = pipe(items) if gallery is None else pipe([item["text"] for item in items], gallery)
     return [item | {"predictions": _plain(result)} for item, result in zip(items, results, strict=True)]
 
@@ -109,26 +50,3 @@ def ranked(predictions: Any) -> list[tuple[str, float]]:
     if predictions and isinstance(predictions[0], list):  # one list for each mask
         return [pair for each in predictions for pair in ranked(each)]
     return [(each.get("image") or name_of(each), each["score"]) for each in predictions]
-
-
-def require_new_table(path: Path) -> None:
-    if path.suffix not in (".csv", ".jsonl") or path.exists() or not path.parent.is_dir():
-        raise InputError(f"The output {path} must be a new .csv or .jsonl file in a folder that exists.")
-
-
-def write_table(rows: list[Row], path: Path) -> None:
-    """JSON Lines hold everything. A CSV file holds each row's best `prediction` and its `score`."""
-    if path.suffix == ".jsonl":
-        path.write_text("".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows), "utf-8")
-        return
-    columns = list(dict.fromkeys(name for row in rows for name in row if name != "predictions"))
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(escape_formula, [*columns, *(_unused(name, columns) for name in ("prediction", "score"))]))
-        for row in rows:
-            best = next(iter(ranked(row["predictions"])), ("", ""))
-            writer.writerow(map(escape_formula, [*map(row.get, columns), *best]))
-
-
-def _unused(name: str, columns: list[str]) -> str:
-    return _unused(f"model_{name}", columns) if name in columns else name

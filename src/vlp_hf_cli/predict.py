@@ -30,19 +30,21 @@ def run(args: argparse.Namespace) -> Any:
 
     if bool(args.images) == bool(args.table) or (args.table and args.question):
         raise InputError("Name either images, with any --question, or a --table.")
+    if args.table or args.output:
+        from vlp_hf import prediction_tables
     if args.output:
-        prediction.require_new_table(args.output)
+        prediction_tables.require_new_table(args.output)
     given = {name: getattr(args, name) for name in ("top_k", "threshold", "batch_size", "device", "dtype", "optimize")}
     task = resolve_task(args.task, args.model)
     options = {"top_k": 1} if task in _ONE_ANSWER else {}
     pipe = pipeline(task, args.model, **options | {name: value for name, value in given.items() if value is not None})
     if args.table:
-        rows = prediction.predict_table(pipe, args.table)
+        rows = prediction_tables.predict_table(pipe, args.table)
     else:
         rows = prediction.predict_files(pipe, args.images, args.question)
     if args.output is None:
         return rows
-    prediction.write_table(rows, args.output)
+    prediction_tables.write_table(rows, args.output)
     return {"output": str(args.output), "rows": len(rows)}
 
 

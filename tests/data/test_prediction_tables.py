@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from vlp_hf.errors import InputError
-from vlp_hf.prediction import predict_table
+from vlp_hf.prediction_tables import predict_table
 
 
 class CountImages:
