@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from vlp_hf.errors import InputError
 
-_ZERO = 128  # oneDNN's fast kernels take unsigned inputs
+_TINY = 1e-12
 
 
 class Int8Linear(nn.Linear):
-    """For inference on a CPU. Weights have a scale for each output, and inputs one for each token, so that no result
-    depends on its batch. The layer keeps the weights of the `linear` that it stands for, and saves those.
+    """For inference on a CPU. Weights have a scale for each output, and inputs a range for each token, so that no
+    result depends on its batch. The layer keeps the weights of the `linear` that it stands for, and saves those.
     """
 
     def __init__(self, linear: nn.Linear) -> None:
@@ -22,29 +22,28 @@ class Int8Linear(nn.Linear):
         if not (linear.weight.is_cpu and torch.backends.mkldnn.is_available() and capabilities.get("avx2")):
             raise InputError("int8 runs on x86 processors with AVX2. Pass device='cpu' there, and elsewhere drop it.")
         # Without these instructions, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
-        levels = 127 if capabilities.get("avx512_vnni") or capabilities.get("avx_vnni") else 63
+        highest = 127 if capabilities.get("avx512_vnni") or capabilities.get("avx_vnni") else 63
         weight = linear.weight.detach().float()
-        scales = _largest(weight) / levels
-        packed = torch.ops.onednn.qlinear_prepack(weight.div(scales).round_().to(torch.int8), None)
-        self.quantized: tuple[Any, ...] = packed, scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
+        scales = weight.abs().amax(1).clamp(min=_TINY) / highest
+        levels = weight.div(scales[:, None]).round_()
+        packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
+        self.quantized: tuple[Any, ...] = packed, scales, torch.zeros(len(scales), dtype=torch.long)
+        self.row_sums = levels.sum(1) * scales
 
+    @torch.no_grad()
     def forward(self, input: Tensor) -> Tensor:
-        tokens = input.detach().reshape(-1, self.in_features).float()
+        tokens = input.reshape(-1, self.in_features).float()
         if not len(tokens):
             return super().forward(input)
-        scales = _largest(tokens) / 127
-        levels = tokens.div(scales).add_(_ZERO + 0.5).to(torch.uint8)  # the cast rounds down
-        output = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, _ZERO, *self.quantized, None, 1.0, 0, torch.float32, "none", [], ""
+        lowest = tokens.amin(1, keepdim=True)
+        step = (tokens.amax(1, keepdim=True) - lowest).clamp_(min=_TINY) / 255
+        levels = tokens.sub(lowest - step / 2).div_(step).to(torch.uint8)  # the cast rounds down
+        products = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, *self.quantized, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        output = (
-            output.mul_(scales) if self.bias is None else torch.addcmul(self.bias.detach(), output, scales, out=output)
-        )
+        output = products.mul_(step).addcmul_(lowest, self.row_sums)
+        output = output if self.bias is None else output.add_(self.bias)
         return output.to(input.dtype).unflatten(0, input.shape[:-1])
-
-
-def _largest(rows: Tensor) -> Tensor:
-    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-12)
 
 
 def quantize(module: nn.Module) -> None:
