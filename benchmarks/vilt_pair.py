@@ -31,7 +31,7 @@ def pairs(files, count):
 
 
 def peer_inputs(processor, files, texts):
-    return processor([Image.open(file).convert("RGB") for file in files], texts, padding=True, return_tensors="pt")
+    return processor([Image.open(file).convert("RGB") for file in files], [*texts], padding=True, return_tensors="pt")
 
 
 def training_step(model, batch, dtype=None):
