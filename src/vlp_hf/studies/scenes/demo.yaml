@@ -1,12 +1,8 @@
-# Each model gets about the steps that it needs. scenes/approaches gives them all the same.
+# VinVL and the text-only control level off early, so they get fewer steps than in scenes/approaches.
 extends: scenes/_approaches
 title: Visual question answering on drawn scenes
 seeds: [0]
-stages:
-  vqa: {training: {max_steps: 600}}
 variations:
-  ViLT:
-    pretraining: {training: {max_steps: 400}}
   VinVL:
     pretraining: {data: {options: {size: 1000}}, training: {max_steps: 200}}
     vqa: {data: {options: {size: 1000}}, training: {max_steps: 400}}
