@@ -43,8 +43,10 @@ class PixelImageProcessor(BaseImageProcessor):
         return image_key(image)
 
     def read(self, images: Sequence[ImageSource]) -> list[Image.Image]:
-        output_size = self.output_size if self.reduce_large_jpegs else None
-        return _in_threads(lambda image: read_image(image, output_size), images)
+        return _in_threads(self._read_one, images)
+
+    def _read_one(self, image: ImageSource) -> Image.Image:
+        return read_image(image, self.output_size if self.reduce_large_jpegs else None)
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         """The height and width to which an image is resized."""
@@ -66,8 +68,7 @@ class PixelImageProcessor(BaseImageProcessor):
         self, images: ImageSource | Sequence[ImageSource], return_tensors: str | None = "pt"
     ) -> BatchFeature:
         """Return `pixel_values` `(images, 3, height, width)` and `pixel_mask` `(images, height, width)`."""
-        output_size = self.output_size if self.reduce_large_jpegs else None
-        resized = _in_threads(lambda image: self.resize(read_image(image, output_size)), as_list(images))
+        resized = _in_threads(lambda image: self.resize(self._read_one(image)), as_list(images))
         height, width = max(image.height for image in resized), max(image.width for image in resized)
         pixel_values = torch.zeros(len(resized), 3, height, width)
         pixel_mask = torch.zeros(len(resized), height, width, dtype=torch.bool)
