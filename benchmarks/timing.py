@@ -4,7 +4,6 @@ import argparse
 import multiprocessing
 import re
 import statistics
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from unittest import mock
 import torch
 
 from vlp_hf.modeling.linear import Linear
-from vlp_hf.modeling.operations import count_operations
+from vlp_hf.modeling.operations import count_operations, seconds_of
 from vlp_hf.processing.images import image_files
 
 Work = Callable[[], object]
@@ -24,11 +23,7 @@ def compare(contenders: dict[str, Work], rounds: int = 5, warm_ups: int = 1) -> 
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(warm_ups + rounds):
         for name, run in contenders.items():
-            start = time.perf_counter()
-            run()
-            if torch.accelerator.is_available():
-                torch.accelerator.synchronize()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(seconds_of(run))
     return {name: statistics.median(seconds[warm_ups:]) for name, seconds in times.items()}
 
 

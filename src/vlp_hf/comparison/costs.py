@@ -1,7 +1,6 @@
 """What one prediction costs: time, parameters and operations."""
 
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from PIL import Image
 
 from vlp_hf import zoo
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
-from vlp_hf.modeling.operations import count_operations
+from vlp_hf.modeling.operations import count_operations, seconds_of
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.regions import DetectorSource
 from vlp_hf.processing.tokenizers import word_tokenizer
@@ -59,11 +58,7 @@ def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, floa
 def _median_seconds(work: Callable[[], object]) -> float:
     times: list[float] = []
     while len(times) < _MIN_ROUNDS or (len(times) < _MAX_ROUNDS and sum(times) < _SECONDS):
-        start = time.perf_counter()
-        work()
-        if torch.accelerator.is_available():
-            torch.accelerator.synchronize()
-        times.append(time.perf_counter() - start)
+        times.append(seconds_of(work))
     return statistics.median(times)
 
 

@@ -1,5 +1,7 @@
 """A linear layer that picks the faster of PyTorch's two CPU matrix libraries."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -12,17 +14,36 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if self._prefers_onednn(input):
-            return super().forward(input.flatten(0, -2).to_mkldnn()).to_dense().unflatten(0, input.shape[:-1])
+            return _OnOneDNN.apply(input, self.weight, self.bias)
         return super().forward(input)
 
     def _prefers_onednn(self, input: Tensor) -> bool:
         return (
-            _HAS_BOTH_LIBRARIES
+            input.is_cpu
+            and _HAS_BOTH_LIBRARIES
             and not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
             and bool(torch.backends.mkldnn.enabled)
-            and input.is_cpu
             and input.dtype == torch.float32
             and input.ndim > 1
             and input.numel() > 0
             and self.weight.numel() >= _MIN_WEIGHTS
+        )
+
+
+class _OnOneDNN(torch.autograd.Function):
+    """Keeps only its input for the backward pass. Autograd would also keep oneDNN's copies of it and of the output."""
+
+    @staticmethod
+    def forward(context: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(input, weight)
+        return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (input, weight), (of_input, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
+        rows = gradient.flatten(0, -2)
+        return (
+            _OnOneDNN.apply(gradient, weight.T, None) if of_input else None,
+            _OnOneDNN.apply(rows.T, input.flatten(0, -2).T, None) if of_weight else None,
+            rows.sum(0) if of_bias else None,
         )
