@@ -29,5 +29,5 @@ docs: install
 
 # Uses the Python at hand and installs nothing, as GPU machines often have no network.
 gpu:
-	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
+	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py $(PHOTOS)
 	PYTHONPATH=src $(PYTHON) -m pytest --quiet --noconftest tests/speed/test_devices.py

@@ -1,56 +1,106 @@
-"""ViLT-B/32 on a CUDA device beside transformers' own, both in bfloat16. It needs no network and no photos."""
+"""ViLT-B/32 on a CUDA device beside transformers' own, both in bfloat16. It needs no network."""
 
+import argparse
+import random
+import shutil
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import torch
 import transformers
+import vilt
 import vilt_pair
-from timing import report
+import vilt_training
+from PIL import Image
+from timing import compare, report
 
 import vlp_hf
+from vlp_hf.modeling.operations import count_operations
 from vlp_hf.pipelines.base import FusionPipeline
+from vlp_hf.processing.images import image_files, read_image
 
-SHAPES = [(480, 640), (640, 427), (427, 640), (500, 375), (612, 612), (360, 640)]  # common in COCO
+SIZES = [(640, 480), (427, 640), (640, 427), (375, 500), (612, 612), (640, 360)]  # common in COCO
+HALF = torch.bfloat16
 
 
-def rows_of(count):
-    texts = (vilt_pair.QUESTIONS * count)[:count]
-    return [{"image": torch.rand(3, *SHAPES[place % len(SHAPES)]), "text": text} for place, text in enumerate(texts)]
+def distinct_files(photos, folder, count=256):
+    """Copies of the photos, as one that recurs would be decoded once. Without photos, blotches in their sizes."""
+    files = [Path(folder, f"{place}.jpg") for place in range(count)]
+    originals = photos and image_files(photos)
+    for place, file in enumerate(files):
+        if originals:
+            shutil.copy(originals[place % len(originals)], file)
+        else:
+            read_image(torch.rand(3, 48, 48)).resize(SIZES[place % len(SIZES)], Image.Resampling.BICUBIC).save(file)
+    return files
+
+
+def report_peaks(runs):
+    """What each contender allocates, above what was there before it."""
+    peaks = {}
+    for name, run in runs.items():
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        peaks[name] = (torch.cuda.max_memory_allocated() - before) / 2**20
+    print("  working memory:", ", ".join(f"{name} {peak:.0f} MB" for name, peak in peaks.items()))
 
 
 @torch.no_grad()
-def time_inference(folder, device, counts):
-    peer_class = transformers.ViltForQuestionAnswering
-    peer = vilt_pair.load_peer(peer_class, vilt_pair.save(peer_class, folder))[0].to(device, torch.bfloat16)
+def time_model(folder, files):
+    peer = vilt_pair.load_peer(vilt.PEER, folder)[0].to("cuda", HALF)
     ours, processor = vilt_pair.load_ours(folder)
-    models = {"ours": ours.to(device, torch.bfloat16)}
-    if ours.device.type == "cuda":
-        models["cuda-graphs"] = vlp_hf.optimized(ours, "cuda-graphs")
-    for count, rounds in counts:
-        inputs = processor(*zip(*(row.values() for row in rows_of(count)), strict=True))
+    models = {"ours": ours.to("cuda", HALF), "cuda-graphs": vlp_hf.optimized(ours, "cuda-graphs")}
+    for count, rounds in ((1, 100), (8, 30), (256, 10)):
+        inputs = processor(*vilt_pair.pairs(files, count))
         on_host = {name: inputs[name] for name in FusionPipeline.host_inputs if name in inputs}
-        inputs = dict(inputs.to(device, torch.bfloat16))
+        inputs = dict(inputs.to("cuda", HALF))
         runs = {name: partial(model, **inputs | on_host) for name, model in models.items()}
+        runs["ours, the masks on the GPU"] = partial(ours, **inputs)
         for run in runs.values():
             torch.testing.assert_close(run().logits, peer(**inputs).logits, atol=0.15, rtol=0)
-        report(f"Batch {count}", partial(peer, **inputs), runs, rounds, warm_ups=min(rounds, 3))
+        seconds = report(f"Model, batch {count}", partial(peer, **inputs), runs, rounds, warm_ups=3)
+    report_peaks({"peer": partial(peer, **inputs), "ours": runs["ours"]})
+    square = torch.randn(8192, 8192, device="cuda", dtype=HALF)
+    rate = count_operations(runs["ours"]) / seconds["ours"]
+    limit = 2 * 8192**3 / compare({"product": lambda: square @ square}, 10)["product"]
+    print(f"  {rate / 1e12:.0f} TFLOP/s, {rate / limit:.0%} of the device's {limit / 1e12:.0f}")
 
 
-def time_training(folder, device, count, rounds):
-    peer = vilt_pair.load_peer(transformers.ViltForMaskedLM, vilt_pair.save(transformers.ViltForMaskedLM, folder))[0]
-    ours, processor = vilt_pair.load_ours(folder)
-    batch = vlp_hf.MaskedLMCollator(processor, ours.config)(rows_of(count))
-    batch = {name: tensor.to(device) for name, tensor in batch.items()}
-    steps = [vilt_pair.training_step(model.to(device), batch, torch.bfloat16) for model in (peer, ours)]
-    report(f"MLM training step, batch {count}", steps[0], {"ours": steps[1]}, rounds, warm_ups=min(rounds, 3))
+def time_pipeline(folder, files):
+    for count, rounds in ((1, 30), (32, 5), (256, 3)):
+        job = folder, *vilt_pair.pairs(files, count)
+        ours = partial(vilt.our_answers, *job, device="cuda", dtype=HALF)
+        runs = {"ours": ours(), "cuda-graphs": ours(optimize="cuda-graphs")}
+        report(f"JPEG to answer, {count} photos", vilt.peer_answers(*job, "cuda", HALF), runs, rounds)
+
+
+def time_step(folder, files):
+    peer, (ours, processor) = vilt_pair.load_peer(vilt_training.PEER, folder)[0], vilt_pair.load_ours(folder)
+    for count in (8, 64):
+        random.seed(0)
+        batch = vlp_hf.MaskedLMCollator(processor, ours.config)(vilt_training.rows_of(files, count))
+        batch = {name: tensor.cuda() for name, tensor in batch.items()}
+        steps = [vilt_pair.training_step(model.cuda(), batch, HALF) for model in (peer, ours)]
+        report(f"MLM training step, batch {count}", steps[0], {"ours": steps[1]}, rounds=10, warm_ups=3)
+        report_peaks({"peer": steps[0], "ours": steps[1]})
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, nargs="?", help="a folder of photos of mixed shapes")
+    photos = parser.parse_args().photos
     if not torch.cuda.is_available():
         sys.exit("There is no CUDA device.")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        time_inference(first, "cuda", [(1, 50), (256, 10)])
-        time_training(second, "cuda", 64, 10)
+    transformers.logging.disable_progress_bar()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}")
+    with tempfile.TemporaryDirectory() as scratch:
+        files = distinct_files(photos, scratch)
+        answering = vilt_pair.save(vilt.PEER, Path(scratch, "answering"))
+        time_model(answering, files)
+        time_pipeline(answering, files)
+        filling = vilt_pair.save(vilt_training.PEER, Path(scratch, "filling"))
+        time_step(filling, files)
+        vilt_training.time_trainer(filling, files, batch_size=64, steps=4, bf16=True)

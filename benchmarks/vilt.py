@@ -34,19 +34,21 @@ def time_model(folder, files):
         report_model(f"Model, batch {count}", partial(peer, **inputs), partial(ours, **inputs), rounds)
 
 
-def peer_answers(folder, files, texts, dtype=torch.float32):
+def peer_answers(folder, files, texts, device="cpu", dtype=torch.float32):
     """transformers 5 has no pipeline for this task."""
     model, processor = vilt_pair.load_peer(PEER, folder, dtype=dtype)
+    model.to(device)
 
     @torch.inference_mode()
     def answer():
-        return model(**vilt_pair.peer_inputs(processor, files, texts).to(dtype)).logits.sigmoid().topk(5).values
+        inputs = vilt_pair.peer_inputs(processor, files, texts).to(device, dtype)
+        return model(**inputs).logits.sigmoid().topk(5).values.cpu()
 
     return answer
 
 
-def our_answers(folder, files, texts, **options):
-    return partial(vlp_hf.pipeline("vqa", folder, device="cpu", batch_size=len(files), **options), files, texts)
+def our_answers(folder, files, texts, device="cpu", **options):
+    return partial(vlp_hf.pipeline("vqa", folder, device=device, batch_size=len(files), **options), files, texts)
 
 
 def time_pipeline(folder, files):
@@ -60,7 +62,7 @@ def time_pipeline(folder, files):
         ours |= {names: our_answers(*job, optimize=names) for names in ("int8", "int8,merge")}
         ours |= {
             "bfloat16": our_answers(*job, dtype="bfloat16"),
-            "the peer in bfloat16": peer_answers(*job, torch.bfloat16),
+            "the peer in bfloat16": peer_answers(*job, dtype=torch.bfloat16),
         }
         report(f"JPEG to answer, batch {count}", peer, ours, rounds)
     report_memory(partial(peer_answers, *job), partial(our_answers, *job))

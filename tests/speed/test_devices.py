@@ -87,6 +87,22 @@ def test_cuda_gives_the_cpus_logits_and_gradients_without_waiting(approach, dtyp
 
 @needs_cuda
 @every_approach
+@pytest.mark.parametrize("task", tiny.TASKS)
+def test_every_task_has_the_cpus_loss_on_cuda_and_trains_in_mixed_precision(approach, task):
+    model, processor = tiny.create(approach, task, initializer_range=0.05)
+    batch = tiny.COLLATORS[task](processor, model.config)(tiny.rows(task, processor))
+    expected = model(**batch).loss.item()
+    batch = {name: tensor.cuda() for name, tensor in batch.items()}
+    assert model.cuda()(**batch).loss.item() == pytest.approx(expected, rel=0.01)
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast("cuda", dtype):
+            loss = model.train()(**batch).loss
+        loss.backward()
+        assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None)
+
+
+@needs_cuda
+@every_approach
 def test_cuda_graphs_give_the_same_answers(approach):
     model, _ = tiny.create(approach, "vqa")
     plain, replayed = (vlp_hf.pipeline(model=model, device="cuda", optimize=names) for names in (None, "cuda-graphs"))
@@ -95,3 +111,17 @@ def test_cuda_graphs_give_the_same_answers(approach):
         assert [best["score"] for best, *_ in found] == pytest.approx(
             [best["score"] for best, *_ in expected], abs=0.01
         )
+
+
+@needs_cuda
+@torch.no_grad()
+def test_cuda_graphs_follow_the_weights_and_the_batch():
+    model, processor = tiny.create("vilt", "vqa")
+    replayed, rows = vlp_hf.optimized(model.cuda(), "cuda-graphs"), tiny.rows("vqa")
+    batches = [on("cuda", tiny.inputs(processor, some)) for some in (rows[1:2], rows[:1], rows[2:3], rows)]
+    with torch.inference_mode():
+        replayed(**batches[0])
+    for change in (lambda: None, lambda: model.model.encoder.norm.weight.neg_(), model.double):
+        change()
+        found, expected = ([each(**batch).logits for batch in batches] for each in (replayed, model))
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)

@@ -98,7 +98,7 @@ class Encoder(nn.Module):
         the place `merge_from` on may be merged.
         """
         if output_hidden_states or output_attentions:
-            return self._recorded(embeds, mask, order, output_hidden_states, output_attentions)
+            return self.encode_padded(embeds, mask, order, output_hidden_states, output_attentions)
         states = [
             self._encode(embeds[rows], mask[rows], _rows_of(order, rows), _rows_of(needed, rows), merge_from)
             for rows in self._chunks(embeds, mask)
@@ -148,15 +148,21 @@ class Encoder(nn.Module):
         hidden = outputs.unpack(self.norm(hidden) if layers[-1] is self.layers[-1] else hidden)
         return hidden if packed else _blanked(hidden, mask)
 
-    def _recorded(
-        self, embeds: Tensor, mask: Tensor, order: Tensor | None, keep_states: bool, keep_attentions: bool
+    def encode_padded(
+        self,
+        embeds: Tensor,
+        mask: Tensor,
+        order: Tensor | None = None,
+        keep_states: bool = False,
+        keep_attentions: bool = False,
     ) -> BaseModelOutput:
-        """On padded tokens, so that attention maps are indexed like the input."""
+        """On padded tokens, so that no shape depends on the data, and attention maps are indexed like the input."""
         layout = AttentionLayout.padded(mask, order).beside(embeds)
         eager = keep_attentions or self.config._attn_implementation == "eager"
         hidden, states, attentions = layout.keys.pack(embeds), [], []
         for layer in self.layers:
-            states.append(_blanked(layout.keys.unpack(hidden), mask))
+            if keep_states:
+                states.append(_blanked(layout.keys.unpack(hidden), mask))
             hidden, weights = layer(hidden, layout, eager, None)
             attentions.append(weights)
         last = _blanked(layout.keys.unpack(self.norm(hidden)), mask)
