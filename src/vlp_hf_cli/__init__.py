@@ -6,19 +6,21 @@ that `--help` does not wait for torch.
 
 import argparse
 import contextlib
+import gc
 import importlib
 import json
 import pkgutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Its result goes to stdout and all else to stderr."""
     args = _parser().parse_args(argv)
-    from vlp_hf.errors import InputError
+    with _without_collection():
+        from vlp_hf.errors import InputError
 
     try:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
@@ -31,6 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     print(json.dumps(result, ensure_ascii=False) if args.json else getattr(args.command, "show", _show)(result))
     return 0
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports make objects that live to the end. The collector would walk them again and again, and at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parser() -> argparse.ArgumentParser:
