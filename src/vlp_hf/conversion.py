@@ -9,6 +9,7 @@ from vlp_hf.checkpoints.answers import read_answers
 from vlp_hf.checkpoints.detector import FilePath
 from vlp_hf.detection import convert_detector
 from vlp_hf.errors import InputError
+from vlp_hf.writing import require_empty
 
 
 def convert(
@@ -29,8 +30,7 @@ def convert(
         tokenizer: for a checkpoint that has none and whose vocabulary is not BERT's.
         region_source: for an Oscar model, the converted detector that lets it read raw images.
     """
-    if Path(output).exists() and any(Path(output).iterdir()):
-        raise InputError(f"{output} is not empty. Choose a new folder.")
+    require_empty(Path(output))
     if config is not None or Path(source).suffix == ".pth":
         if tokenizer or region_source:
             raise InputError(f"{source} is a detector, which takes no --tokenizer or --region-source.")

@@ -1,7 +1,6 @@
 """Models as ONNX graphs, each checked against PyTorch on inputs of other sizes than it was traced with."""
 
 import importlib.util
-import tempfile
 from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
@@ -16,6 +15,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
 from vlp_hf.modeling.detector import boxes as box_ops
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
+from vlp_hf.writing import draft_folder, require_empty
 
 Tensors = dict[str, Tensor]
 
@@ -47,9 +47,7 @@ def export(name_or_path: str | PathLike[str], output: str | PathLike[str]) -> di
     """
     if not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
         raise InputError("Export needs the onnx extra. In a clone of vlp_hf, run: pip install '.[onnx]'")
-    output = Path(output)
-    if output.exists() and any(output.iterdir()):
-        raise InputError(f"{output} is not empty. Choose a new folder.")
+    require_empty(Path(output))
     if open_checkpoint(name_or_path).model_type == VinVLDetectorConfig.model_type:
         model = VinVLForObjectDetection.from_pretrained(name_or_path, dtype=torch.float32)
         processor = VinVLDetectorImageProcessor.from_pretrained(name_or_path)
@@ -58,11 +56,8 @@ def export(name_or_path: str | PathLike[str], output: str | PathLike[str]) -> di
         model, processor = zoo.load(name_or_path, dtype=torch.float32, merge_ratio=0.0)
         zoo.require_trained(model)
         graphs = _fusion_graphs(model, processor)
-    output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=output) as draft:  # a graph that fails its check is not left behind
-        errors = {graph.name: _write(model, graph, Path(draft, graph.name)) for graph in graphs}
-        for file in Path(draft).iterdir():
-            file.rename(output / file.name)
+    with draft_folder(Path(output)) as draft:
+        errors = {graph.name: _write(model, graph, draft / graph.name) for graph in graphs}
     model.config.save_pretrained(output)
     processor.save_pretrained(output)
     return errors

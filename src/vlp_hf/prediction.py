@@ -21,7 +21,7 @@ def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list
     if (len(pipe.fields) > 1) != bool(texts):
         raise InputError(f"The task is {pipe.task}: {'drop' if texts else 'add'} --question or --text.")
     if pipe.task == RETRIEVAL:
-        return predict_items(pipe, [{"text": text} for text in texts], images)
+        return rank_gallery(pipe, [{"text": text} for text in texts], {image: image for image in images})
     if "images" in pipe.fields:
         size = pipe.model.config.num_images
         if len(images) % size:
@@ -31,9 +31,17 @@ def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list
     return predict_items(pipe, [dict(zip(pipe.fields, each, strict=False)) for each in values])
 
 
-def predict_items(pipe: Any, items: list[Row], gallery: list[Any] | None = None) -> list[Row]:
-    results = pipe(items) if gallery is None else pipe([item["text"] for item in items], gallery)
-    return [item | {"predictions": _plain(result)} for item, result in zip(items, results, strict=True)]
+def predict_items(pipe: Any, items: list[Row]) -> list[Row]:
+    return [item | {"predictions": _plain(result)} for item, result in zip(items, pipe(items), strict=True)]
+
+
+def rank_gallery(pipe: Any, items: list[Row], names: Mapping[str | bytes, str]) -> list[Row]:
+    """For each item's text, the best of the images in `names`, by name."""
+    results = pipe([item["text"] for item in items], list(names))
+    return [
+        item | {"predictions": [found | {"image": names[found["image"]]} for found in result]}
+        for item, result in zip(items, results, strict=True)
+    ]
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from vlp_hf.data.layouts.tables import read_records
 from vlp_hf.data.source import Source
 from vlp_hf.data.spreadsheets import escape_formula
 from vlp_hf.errors import InputError
-from vlp_hf.prediction import RETRIEVAL, Row, predict_items, ranked
+from vlp_hf.prediction import RETRIEVAL, Row, predict_items, rank_gallery, ranked
 
 _DATA_TASKS = {"visual-question-answering": "vqa", "visual-reasoning": "reasoning"}
 
@@ -31,9 +31,18 @@ def predict_table(pipe: Any, path: Path) -> list[Row]:
             records.append({name: value for name, value in record.items() if _is_echoed(value)})
     if not items:
         raise InputError(f"{path} has no rows.")
-    images = list({str(item["image"]): item["image"] for item in items}.values()) if pipe.task == RETRIEVAL else None
-    rows = predict_items(pipe, items, images)
+    rows = rank_gallery(pipe, items, _image_names(items)) if pipe.task == RETRIEVAL else predict_items(pipe, items)
     return [record | {"predictions": row["predictions"]} for record, row in zip(records, rows, strict=True)]
+
+
+def _image_names(items: list[Row]) -> dict[str | bytes, str]:
+    """A file goes by its path, and an embedded image by the first record that holds it."""
+    names: dict[str | bytes, str] = {}
+    for number, item in enumerate(items, 1):
+        names.setdefault(
+            item["image"], item["image"] if isinstance(item["image"], str) else f"image of record {number}"
+        )
+    return names
 
 
 def _require_count(images: list[Any], count: int) -> None:

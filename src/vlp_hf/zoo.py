@@ -146,9 +146,9 @@ def approach_named(name: str) -> Approach:
     return names[key]
 
 
-def require_trained(model: FusionPreTrainedModel) -> None:
-    """Refuse to answer from weights that are still random."""
-    if untrained := sorted(model.untrained_weights):
+def require_trained(model: FusionPreTrainedModel, unused: tuple[str, ...] = ()) -> None:
+    """Refuse to answer from weights that are still random, outside the `unused` modules."""
+    if untrained := sorted(name for name in model.untrained_weights if not name.startswith(unused)):
         raise InputError(
             f"{model.name_or_path} has no trained {model.task} head (it lacks {untrained[0]}). "
             "Fine-tune it first, or load a checkpoint for this task."

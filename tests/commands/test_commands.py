@@ -157,6 +157,10 @@ def test_embeddings_alone_are_scored_without_a_rank_head(tmp_path):
     assert evaluate(alone, "scenes", "retrieval", rerank_weight=0, **SCENES) == expected
     with pytest.raises(vlp_hf.InputError, match="no trained retrieval head"):
         evaluate(alone, "scenes", "retrieval", shortlist=4, **SCENES)
+    with pytest.raises(vlp_hf.InputError, match="lacks contrastive_head"):
+        evaluate(
+            saved("vqa", tmp_path / "vqa", contrastive_weight=1.0), "scenes", "retrieval", rerank_weight=0, **SCENES
+        )
 
 
 def test_intervals_have_the_width_of_the_standard_error_and_draw_groups_whole():

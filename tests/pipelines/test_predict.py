@@ -4,8 +4,10 @@ import csv
 import json
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import tiny
+from pyarrow import parquet
 
 import vlp_hf
 from vlp_hf_cli import main
@@ -61,6 +63,16 @@ def test_the_task_follows_from_the_model_and_cells_never_become_formulas():
     (row,) = csv.DictReader(Path("out.csv").read_text().splitlines())
     assert row["question"] == "'=1+1"
     assert row["prediction"] == vlp_hf.pipeline("vqa", "model")("a.png", "=1+1")[0]["answer"]
+
+
+def test_retrieval_names_embedded_images_by_their_record(capsys):
+    save("retrieval")
+    tiny.images()[1].save("b.png")
+    cells = [{"bytes": Path(name).read_bytes(), "path": None} for name in ("a.png", "a.png", "b.png")]
+    parquet.write_table(pa.table({"image": cells, "text": tiny.TEXTS[:3]}), "table.parquet")
+    assert main(["predict", "model", "--task", "image-text-retrieval", "--table", "table.parquet", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)[0]["predictions"]
+    assert {each["image"] for each in found} == {"image of record 1", "image of record 3"}
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,5 @@ def test_only_very_large_jpegs_are_decoded_at_reduced_scale(size, orientation):
     expected = exact(file.getvalue())["pixel_values"]
     for given_as in (file.getvalue(), picture):
         torch.testing.assert_close(fast(given_as)["pixel_values"], expected, atol=0.12, rtol=0)
+    square = picture.crop((0, 0, 300, 300))
+    assert fast(square)["pixel_values"].shape[2:] == fast.output_size(300, 300)

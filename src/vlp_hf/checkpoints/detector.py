@@ -5,7 +5,6 @@ import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -101,13 +100,6 @@ class DetectorCheckpoint(NamedTuple):
     settings: dict[str, Any]
     image_settings: dict[str, Any]
     weights: dict[str, Tensor]
-
-
-def require_kind(name: str, value: Any, like: Any) -> None:
-    """Refuse a setting that is not the kind of value that its default, `like`, is."""
-    kinds: dict[type, Any] = {bool: bool, int: Integral, float: Real, str: str, tuple: tuple | list}
-    if not isinstance(value, kinds.get(type(like), object)):
-        raise InputError(f"{name} is {value!r}, but must be a value like {like!r}.")
 
 
 def vocabulary_settings(labels: Sequence[str], attributes: Sequence[str] = ()) -> dict[str, Any]:

@@ -41,11 +41,11 @@ def run_study(study: Study, output: str | PathLike[str] = "vlp-compare", jobs: i
     entries: dict[str, Entry] = defaultdict(Entry)
     for trial, scores in zip(trials, _score_all(trials, jobs), strict=True):
         entries[trial.variation].add(trial.run.recipe.task, str(trial.run.folder), scores)
-    if ranks.rank() > 0:
-        return {}
     for name, entry in entries.items():
         first = next(trial for trial in trials if trial.variation == name)
         entry.costs = _costs(first.run.folder, first.scoring, device)
+    if ranks.rank() > 0:
+        return {}
     full_size = costs.full_size_costs(device) if study.full_size_costs else {}
     title = study.title or study.name
     comparison = Comparison(title, dict(entries), _hardware(device), study.seeds, full_size, study.published)
@@ -97,6 +97,7 @@ def _costs(name_or_path: str | PathLike[str], scoring: dict[str, Any], device: t
 
 
 def _hardware(device: torch.device) -> str:
-    cpu = f"{torch.cpu.get_capabilities().get('cpu_name') or platform.machine()} with {torch.get_num_threads()} threads"
+    threads = "one thread" if (count := torch.get_num_threads()) == 1 else f"{count} threads"
+    cpu = f"{torch.cpu.get_capabilities().get('cpu_name') or platform.machine()} with {threads}"
     name = cpu if device.type == "cpu" else torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     return f"{name}, torch {torch.__version__}"

@@ -14,6 +14,7 @@ import xxhash
 from filelock import FileLock
 
 from vlp_hf.data.schema import Row
+from vlp_hf.writing import draft_file
 
 _ROWS_PER_BATCH = 10_000
 
@@ -44,9 +45,8 @@ def saved_file(content: bytes) -> Path:
     digest = xxhash.xxh128_hexdigest(content)
     path = _folder(f"files/{digest[:2]}") / digest
     if not path.exists():
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(content)
-        draft.replace(path)
+        with draft_file(path) as draft:
+            draft.write_bytes(content)
     return path
 
 

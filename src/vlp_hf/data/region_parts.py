@@ -17,6 +17,7 @@ from datasets import Features, List, Value
 from filelock import FileLock, Timeout
 
 from vlp_hf.errors import InputError
+from vlp_hf.writing import draft_file
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "region_store.json"
@@ -51,9 +52,8 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: Any) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(json.dumps(content, indent=2) + "\n")
-    draft.replace(path)
+    with draft_file(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n")
 
 
 class PartWriter:
@@ -119,10 +119,12 @@ def _finish_journals(folder: Path, name: str) -> None:
             for batch in pa.ipc.open_stream(content):
                 batches.append(batch)
         if batches:
-            draft = folder / f".{journal.stem}.draft"
-            with pa.ipc.new_stream(str(draft), batches[0].schema) as stream:
-                stream.write_table(pa.Table.from_batches(batches).combine_chunks())
-            draft.replace(journal.with_suffix(".arrow"))
+            table = pa.Table.from_batches(batches).combine_chunks()
+            with (
+                draft_file(journal.with_suffix(".arrow")) as draft,
+                pa.ipc.new_stream(str(draft), table.schema) as stream,
+            ):
+                stream.write_table(table)
         journal.unlink()
 
 

@@ -1,7 +1,6 @@
 """Region stores to and from the TSV files of scene_graph_benchmark and Oscar."""
 
 import json
-import tempfile
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from os import PathLike
@@ -15,6 +14,7 @@ from vlp_hf.data.region_store import RegionStore
 from vlp_hf.data.regions import feature_record, objects_in, offsets_by_id, vectors_in
 from vlp_hf.errors import InputError
 from vlp_hf.processing.regions import Regions, region_vectors
+from vlp_hf.writing import draft_folder
 
 FilePath = str | PathLike[str]
 _BOX_VALUES = 6
@@ -31,14 +31,11 @@ def export_tsv(store: RegionStore, folder: FilePath, layout: str = "features") -
     files = {Path(folder, name): cells for name, cells in _LAYOUTS[layout].items()}
     if taken := [path for path in (*files, Path(folder, "imageid2idx.json")) if path.exists()]:
         raise InputError(f"{taken[0]} exists already. Export to another folder.")
-    Path(folder).mkdir(parents=True, exist_ok=True)
     keys = {image_id: image_id for image_id in store} | {image_id: own for own, image_id in store.own_ids.items()}
-    with tempfile.TemporaryDirectory(dir=folder) as draft:  # a failure leaves nothing in the way of another try
+    with draft_folder(Path(folder)) as draft:
         for path, cells in files.items():
-            tsv.write_rows(Path(draft, path.name), ([key, *cells(store[image_id])] for image_id, key in keys.items()))
-        for written in Path(draft).iterdir():
-            written.replace(Path(folder, written.name))
-    Path(folder, "imageid2idx.json").write_text(json.dumps({key: row for row, key in enumerate(keys.values())}))
+            tsv.write_rows(draft / path.name, ([key, *cells(store[image_id])] for image_id, key in keys.items()))
+        (draft / "imageid2idx.json").write_text(json.dumps({key: row for row, key in enumerate(keys.values())}))
     return list(files)
 
 

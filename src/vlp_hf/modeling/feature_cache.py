@@ -1,6 +1,5 @@
 """A frozen network's outputs, kept on disk."""
 
-import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +10,8 @@ import xxhash
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+
+from vlp_hf.writing import draft_file
 
 FORMAT_VERSION = 1
 _RESERVED_BYTES = 8 * 2**30  # left free for checkpoints
@@ -41,9 +42,8 @@ class FeatureCache:
         path = self._path(key)
         path.parent.mkdir(parents=True, exist_ok=True)
         if shutil.disk_usage(path.parent).free > _RESERVED_BYTES:
-            partial = path.with_suffix(f".{os.getpid()}")
-            save_file({"features": features.cpu().contiguous()}, partial, {"format_version": str(FORMAT_VERSION)})
-            partial.replace(path)
+            with draft_file(path) as draft:
+                save_file({"features": features.cpu().contiguous()}, draft, {"format_version": str(FORMAT_VERSION)})
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"

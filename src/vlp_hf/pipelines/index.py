@@ -19,6 +19,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.pipelines.embedders import Embedder
 from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.images import image_files, read_image
+from vlp_hf.writing import draft_file
 
 FORMAT_VERSION = 1
 _FORMAT = "vlp_hf.image_index"
@@ -115,6 +116,6 @@ def _write(file: Path, fingerprint: str, vectors: dict[Entry, Tensor]) -> None:
         "names": torch.frombuffer(bytearray(json.dumps(names).encode()), dtype=torch.uint8),
     }
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{file.name}.{os.getpid()}")
-    save_file(tensors, partial, {"format": _FORMAT, "format_version": str(FORMAT_VERSION), "fingerprint": fingerprint})
-    partial.replace(file)
+    metadata = {"format": _FORMAT, "format_version": str(FORMAT_VERSION), "fingerprint": fingerprint}
+    with draft_file(file) as draft:
+        save_file(tensors, draft, metadata)

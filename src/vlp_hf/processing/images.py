@@ -19,7 +19,7 @@ ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray | torch.Ten
 SizeRule = Callable[[int, int], tuple[int, int]]  # a height and width to those that are wanted
 
 MAX_PIXELS = 150_000_000
-REDUCTION = "vlp_hf.reduced_from"  # in the `info` of a picture decoded at reduced scale: its full long and short sides
+_FULL_SIZES = "vlp_hf.full_sizes"  # in the `info` of a picture decoded at reduced scale, by its size either way up
 _LARGE_PIXELS = 2_000_000  # the photos of data sets are smaller
 _CHANNEL_COUNTS = (1, 3, 4)
 _UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl")  # reported as unreadable, rather than passed over
@@ -79,7 +79,12 @@ def _reduce(image: Image.Image, output_size: SizeRule) -> None:
     full_size, (height, width) = image.size, output_size(image.height, image.width)
     image.draft(None, (2 * width, 2 * height))
     if image.size != full_size:
-        image.info[REDUCTION] = max(full_size), min(full_size)
+        image.info[_FULL_SIZES] = {image.size[::-1]: full_size[::-1], image.size: full_size}
+
+
+def size_before_reduction(image: Image.Image) -> tuple[int, int] | None:
+    """The full width and height of a picture that `read_image` reduced. None for any other, or once it is cropped."""
+    return image.info.get(_FULL_SIZES, {}).get(image.size)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -10,7 +10,7 @@ from torchvision.transforms.v2.functional import InterpolationMode, pil_to_tenso
 from transformers import BaseImageProcessor, BatchFeature
 
 from vlp_hf.errors import InputError
-from vlp_hf.processing.images import REDUCTION, ImageSource, image_key, read_image
+from vlp_hf.processing.images import ImageSource, image_key, read_image, size_before_reduction
 
 
 class PixelImageProcessor(BaseImageProcessor):
@@ -58,9 +58,9 @@ class PixelImageProcessor(BaseImageProcessor):
         return new_height * self.size_divisor, new_width * self.size_divisor
 
     def resize(self, image: Image.Image) -> Image.Image:
-        if (sides := image.info.get(REDUCTION)) is None:
+        if (full_size := size_before_reduction(image)) is None:
             return image.resize(self.output_size(image.height, image.width)[::-1], Image.Resampling.BICUBIC)
-        size = self.output_size(*(sides if image.height >= image.width else sides[::-1]))  # its own sides are rounded
+        size = self.output_size(*full_size[::-1])  # its own sides are rounded
         # Three times as fast as Pillow, whose exact rounding no longer matters here.
         return to_pil_image(resize(pil_to_tensor(image), list(size), InterpolationMode.BICUBIC))
 

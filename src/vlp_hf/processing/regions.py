@@ -19,10 +19,10 @@ from torchvision.ops import batched_nms, clip_boxes_to_image
 from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING as DETECTORS
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForObjectDetection
 
-from vlp_hf.checkpoints.detector import require_kind, vocabulary_settings
+from vlp_hf.checkpoints.detector import vocabulary_settings
 from vlp_hf.checkpoints.repository import Repository, split_hub_options
 from vlp_hf.checkpoints.timm_resnet import read_timm_resnet
-from vlp_hf.errors import InputError
+from vlp_hf.errors import InputError, require_kind
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor, scale_boxes
 from vlp_hf.processing.images import ImageSource, read_image
 

@@ -54,8 +54,8 @@ def evaluate(
         raise InputError(f"{name_or_path} has no head to evaluate. Fine-tune it first.")
     if submission is not None and model.task not in ("vqa", "reasoning", "captioning"):
         raise InputError(f"The task {model.task} has no submission file.")
-    if not (model.task == "retrieval" and options.rerank_weight == 0):  # embeddings alone need no rank head
-        zoo.require_trained(model)
+    embeddings_alone = model.task == "retrieval" and options.rerank_weight == 0 and model.contrastive_head is not None
+    zoo.require_trained(model, unused=("rank_head.", "pooler.") if embeddings_alone else ())
     model = optimized(model.to(device), optimize)
 
     dataset = load_evaluation_set(source, TASKS[model.task].data_task, split, data_options or {})

@@ -5,8 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from vlp_hf.checkpoints.detector import require_kind
-from vlp_hf.errors import InputError
+from vlp_hf.errors import InputError, require_kind
 
 FORMAT_VERSION = 1
 
