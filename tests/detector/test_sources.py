@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import transformers
 from PIL import Image
@@ -122,3 +123,9 @@ def test_what_is_not_a_source_is_refused(source, tmp_path, images):
         RegionSource.from_pretrained(tmp_path)
     with pytest.raises(InputError, match="list of images"):
         source(str(images[0]))
+
+
+def test_a_source_in_half_precision_does_not_pass_for_the_exact_one():
+    source = tiny.region_source()
+    exact = source.fingerprint
+    assert source.to("cpu").fingerprint == exact != source.to(torch.bfloat16).fingerprint

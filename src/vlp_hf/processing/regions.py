@@ -132,7 +132,10 @@ class RegionSource(ABC):
         return f"{self.kind}-{digest}"
 
     def to(self, device: Any) -> Self:
+        """Move to a device, or change to a dtype, which rounds the weights and so changes the `fingerprint`."""
         self.networks.to(device)
+        if isinstance(device, torch.dtype):
+            vars(self).pop("_weight_digests", None)
         return self
 
     def save_pretrained(self, folder: Name) -> None:
