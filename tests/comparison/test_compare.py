@@ -7,9 +7,10 @@ import pytest
 import tiny
 import torch
 import yaml
+from training import runs
 
 import vlp_hf
-from vlp_hf.comparison import load_study, shipped_studies
+from vlp_hf.comparison import load_study, run_study, shipped_studies
 from vlp_hf.comparison.costs import measure
 from vlp_hf.comparison.results import METRICS, Entry
 from vlp_hf.comparison.runs import Planner
@@ -52,6 +53,12 @@ def trained(monkeypatch):
         Trainer, "train", lambda self, **options: folders.append(self.args.output_dir) or train(self, **options)
     )
     return folders
+
+
+def test_two_processes_run_a_study_together_and_one_reports(tmp_path):
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(STUDY | {"seeds": [0], "variations": {"Plain": {}}}))
+    first, second = runs.launch(2, run_study, load_study(tmp_path / "study.yaml"), tmp_path / "output")
+    assert len(first["entries"]) == 3 and Path(first["report"]).is_file() and second == {}
 
 
 def test_a_study_trains_each_run_once_with_both_controls_and_reports(compare, trained):

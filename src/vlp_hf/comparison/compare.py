@@ -93,6 +93,8 @@ def _costs(name_or_path: str | PathLike[str], scoring: dict[str, Any], device: t
     model, processor = zoo.load(name_or_path, scoring.get("task"))
     options = scoring.get("data_options") or {}
     row = Rows(load_evaluation_set(scoring["source"], TASKS[model.task].data_task, scoring.get("split"), options))[0]
+    if ranks.rank() > 0:  # all load the data together, but one is timed alone
+        return {}
     return costs.measure(model.to(device), processor, row.get("images") or row["image"], text_of(row))
 
 
