@@ -1,6 +1,7 @@
 """What is particular to Pixel-BERT."""
 
 import pytest
+import timm
 import tiny
 import torch
 
@@ -23,6 +24,16 @@ def test_the_papers_backbones_give_its_grids(backbone, image, grid):
     with torch.device("meta"):
         features = vlp_hf.PixelBertModel(config).visual_embedder.backbone(torch.empty(1, 3, *image))
     assert (features.shape[1], torch.nn.functional.max_pool2d(features, 2)[0, 0].numel()) == (2048, grid)
+
+
+def test_a_clip_resnet_takes_any_size_and_equals_timm_where_that_runs():
+    small = {"backbone": "resnet50_clip", "backbone_kwargs": {"width_factor": 0.125}}
+    model, processor = tiny.create("pixel_bert", "vqa", {"size": 70}, **small)
+    assert model(**processor(tiny.images(), tiny.TEXTS)).logits.isfinite().all()
+    backbone, plain = model.model.visual_embedder.backbone, timm.create_model("resnet50_clip", width_factor=0.125)
+    plain.load_state_dict(backbone.cnn.state_dict(), strict=False)
+    pixels = torch.randn(1, 3, 65, 96)
+    torch.testing.assert_close(backbone(pixels), plain.eval().forward_features(pixels))
 
 
 def test_images_of_one_size_share_a_cnn_batch_and_each_runs_once():

@@ -133,8 +133,13 @@ class GridEmbedder(nn.Module):
         for place, image in enumerate(images):
             by_shape[image.shape].append(place)
         maps: dict[int, Tensor] = {}
-        for places in by_shape.values():
-            maps |= zip(places, self._pooled(torch.stack([images[place] for place in places])), strict=True)
+        for (_, height, width), places in by_shape.items():
+            try:
+                maps |= zip(places, self._pooled(torch.stack([images[place] for place in places])), strict=True)
+            except RuntimeError as error:
+                if height % 32 or width % 32:
+                    error.add_note(f"If the CNN cannot take {width}x{height}, set the processor's size_divisor to 32.")
+                raise
         return [maps[place] for place in range(len(images))]
 
 
@@ -149,8 +154,10 @@ class Backbone(nn.Module):
             if isinstance(getattr(cnn, name, None), nn.Module):
                 setattr(cnn, name, nn.Identity())
         self.cnn: Any = freeze_batch_norm(cnn) if frozen_norms else cnn
-        for module in self.cnn.modules():
+        for name, module in self.cnn.named_modules():
             module.initialised_by_timm = True
+            if name.endswith(".aa") and isinstance(module, nn.AvgPool2d) and module.kernel_size == 2:
+                module.ceil_mode = True  # as in the block's shortcut, or CLIP's ResNets fail on a map with an odd side
 
     @classmethod
     def from_config(cls, config: PixelBertConfig) -> Self:
