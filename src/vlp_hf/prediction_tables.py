@@ -79,7 +79,9 @@ def _image(source: Source, cell: Any) -> Any:
 
 
 def require_new_table(path: Path) -> None:
-    if path.suffix not in (".csv", ".jsonl") or path.exists() or not path.parent.is_dir():
+    if path.exists():
+        raise InputError(f"{path} exists already. The output must be a new file.")
+    if path.suffix not in (".csv", ".jsonl") or not path.parent.is_dir():
         raise InputError(f"The output {path} must be a new .csv or .jsonl file in a folder that exists.")
 
 

@@ -18,7 +18,9 @@ from typing import Any
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Its result goes to stdout and all else to stderr."""
-    args = _parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    # Twice, as only a command's own parser can take its options and other arguments in any order.
+    args = _parser().parse_known_args(words)[0].parser.parse_intermixed_args(words[1:])
     with _without_collection():
         from vlp_hf.errors import InputError
 
@@ -55,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
             subparser = commands.add_parser(module.name, help=command.__doc__, description=command.__doc__)
             command.add_arguments(subparser)
             subparser.add_argument("--json", action="store_true", help="print the result as JSON")
-            subparser.set_defaults(command=command)
+            subparser.set_defaults(command=command, parser=subparser)
     return parser
 
 

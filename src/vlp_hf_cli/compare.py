@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=positive, default=1, help="train so many runs at once, sharing the cores")
     saved = parser.add_argument_group("saved models")
     saved.add_argument("--data", help="the data set to score them on")
-    saved.add_argument("--split", help="by default validation")
+    saved.add_argument("--split", help="by default validation, or all rows of a table without splits")
     saved.add_argument("--task", help="by default each model's own")
     saved.add_argument("--max-images", type=positive, help="score only the rows of the first so many images")
     saved.add_argument("--shortlist", type=positive, help="retrieval: re-rank only this many")

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a folder or Hub id")
     parser.add_argument("data", help="a file, a folder as downloaded, or 'scenes'")
     parser.add_argument("--task", help="by default the model's own; 'retrieval' scores a pretrained model zero-shot")
-    parser.add_argument("--split", help="by default validation")
+    parser.add_argument("--split", help="by default validation, or all rows of a table without splits")
     parser.add_argument("--images", help="the folder or archive of the images, if they lie elsewhere")
     parser.add_argument("--max-images", type=positive, help="score only the rows of the first so many images")
     parser.add_argument("--batch-size", type=positive, default=64)

@@ -109,7 +109,7 @@ def test_fine_tune_on_a_table_then_evaluate_and_submit(run):
     assert "no trained vqa head" in run("evaluate", "start", "table.csv", "--task", "vqa")
     assert run("train", "recipe.yaml", "training.max_steps=60", "training.learning_rate=3e-3")["steps"] == 60
     scores = run("evaluate", "tuned", "table.csv", "--submission", "answers.json")
-    assert (scores["accuracy"], scores["accuracy_interval"]) == (1, [1, 1])
+    assert (scores["accuracy"], scores["accuracy_interval"]) == (1, pytest.approx([0.398, 1], abs=1e-3))
     assert [entry["answer"] for entry in json.loads(Path("answers.json").read_text())] == ["none", "007", "NA", "007"]
     assert "new file" in run("evaluate", "tuned", "table.csv", "--submission", "answers.json")
 

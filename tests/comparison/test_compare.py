@@ -118,6 +118,11 @@ def test_a_mistake_is_named_before_anything_is_trained(compare, trained, overrid
     assert not trained
 
 
+def test_a_missing_split_is_named_before_training_and_overrides_may_follow_options(compare, trained):
+    assert "no split 'other'" in compare(STUDY, "--output", "elsewhere", "scoring.vqa.split=other")
+    assert not trained
+
+
 def test_a_page_that_is_not_a_report_is_kept(compare, trained):
     Path("study.md").write_text("mine")
     assert "study.md is not part of an earlier report" in compare(STUDY, "--output", ".")

@@ -165,6 +165,13 @@ def test_a_split_column_gives_splits(write):
         load_dataset(path, "captions", "test")
 
 
+def test_spellings_of_one_split_join_and_a_slip_is_pointed_out(write):
+    table = "image,caption,split\na.png,x,train\na.png,y,Training\na.png,z,trian\na.png,v,val\na.png,w,validation"
+    with pytest.warns(UserWarning, match="'trian'.*not in 'train'"):
+        splits = load_dataset(write(IMAGES | {"t.csv": table}) / "t.csv", "captions")
+    assert (splits["train"]["caption"], splits["validation"]["caption"]) == (["x", "y"], ["v", "w"])
+
+
 def test_image_folders_whose_files_share_names_keep_their_pictures_apart(write):
     table = "file_name,text\n1.png,x"
     folder = write({"train/1.png": 1, "train/metadata.csv": table, "val/1.png": 2, "val/metadata.csv": table})

@@ -131,3 +131,8 @@ def test_attribute_accuracy_skips_boxes_without_attributes():
 def test_what_cannot_be_scored_is_refused(name, predictions, references, options):
     with pytest.raises(InputError):
         score(name, predictions, references, **options)
+
+
+def test_a_perfect_score_on_few_examples_is_not_certain():
+    scores = metrics.load("nlvr2").compute(predictions=[1] * 40, references=[1] * 40, intervals=True)
+    assert scores["accuracy_interval"] == pytest.approx((0.912, 1), abs=1e-3)

@@ -53,7 +53,11 @@ class Repository:
     def config(self) -> dict[str, Any]:
         if config := self.json("config.json"):
             return config
-        raise InputError(f"{self.name} has no config.json. Name a model's folder or its id on the Hub.")
+        if Path(self.name).is_dir():
+            raise InputError(f"{self.name} has no config.json. Name a model's folder or its id on the Hub.")
+        raise InputError(
+            f"{self.name} is not a folder, and the Hub gave no config.json for it. Check the name and the connection."
+        )
 
     def weights(self) -> Weights:
         for filename in ("model.safetensors", "pytorch_model.bin"):

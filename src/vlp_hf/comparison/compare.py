@@ -38,6 +38,9 @@ def run_study(study: Study, output: str | PathLike[str] = "vlp-compare", jobs: i
     if jobs > 1 and ranks.count() > 1:
         raise InputError("Under torchrun, the processes train each run together. Drop --jobs.")
     trials = Planner(study, output).trials()
+    # A missing split should not show only after the training.
+    for trial in {(trial.run.recipe.task, str(trial.scoring)): trial for trial in trials}.values():
+        _first_example(trial.run.recipe.task, trial.scoring)
     entries: dict[str, Entry] = defaultdict(Entry)
     for trial, scores in zip(trials, _score_all(trials, jobs), strict=True):
         entries[trial.variation].add(trial.run.recipe.task, str(trial.run.folder), scores)
@@ -91,11 +94,15 @@ def _score_quietly(trials: list[Trial], num_threads: int) -> list[dict[str, Any]
 def _costs(name_or_path: str | PathLike[str], scoring: dict[str, Any], device: torch.device) -> dict[str, float]:
     """On the first example that the model is scored on."""
     model, processor = zoo.load(name_or_path, scoring.get("task"))
-    options = scoring.get("data_options") or {}
-    row = Rows(load_evaluation_set(scoring["source"], TASKS[model.task].data_task, scoring.get("split"), options))[0]
+    row = _first_example(model.task, scoring)
     if ranks.rank() > 0:  # all load the data together, but one is timed alone
         return {}
     return costs.measure(model.to(device), processor, row.get("images") or row["image"], text_of(row))
+
+
+def _first_example(task: str, scoring: dict[str, Any]) -> dict[str, Any]:
+    options = scoring.get("data_options") or {}
+    return Rows(load_evaluation_set(scoring["source"], TASKS[task].data_task, scoring.get("split"), options))[0]
 
 
 def _hardware(device: torch.device) -> str:

@@ -15,7 +15,7 @@ def latency(entry: Entry) -> float:
 
 
 def scores(comparison: Comparison) -> Figure:
-    """A panel for each metric, with a bar for each mean and a dot for each seed."""
+    """A panel for each metric, with a bar for each mean and a dot for each seed, or for one seed its interval."""
     entries, metrics = comparison.entries, comparison.metrics
     figure = Figure((2.5 + 2.2 * len(metrics), 1 + 0.35 * len(entries)), layout="constrained")
     panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
@@ -24,6 +24,8 @@ def scores(comparison: Comparison) -> Figure:
             if values := [100 * value for value in entry.values(metric)]:
                 panel.barh(row, statistics.fmean(values), color=f"C{row}", alpha=0.6)
                 panel.plot(values, [row] * len(values), "k.")
+                if len(values) == 1:
+                    panel.hlines(row, *(100 * end for end in entry.interval(metric)), "k")
         panel.set_title(metric.label)
     panels[0].set_yticks(range(len(entries)), list(entries), parse_math=False)
     panels[0].invert_yaxis()

@@ -35,6 +35,7 @@ def write_report(comparison: Comparison, folder: Path, name: str) -> dict[str, s
         "## Scores",
         table,
         _legend(comparison),
+        _counts(comparison),
         f"![Scores]({quote(scores_plot.name)})",
         "## Costs",
         _costs_table(costs),
@@ -79,6 +80,15 @@ def _legend(comparison: Comparison) -> str:
     )
     beyond = "by over three standard errors" if count > 1 else "with no overlap of the intervals"
     return f"Scores are multiplied by 100, and are {spread}. ▲ and ▼ are above and below the first row {beyond}."
+
+
+def _counts(comparison: Comparison) -> str:
+    counts = dict.fromkeys(
+        f"{by_seed[0]['examples']:,} for {task}"
+        for entry in comparison.entries.values()
+        for task, by_seed in entry.scores.items()
+    )
+    return f"Examples scored: {', '.join(counts)}."
 
 
 def _costs_table(costs: dict[str, dict[str, float]]) -> str:

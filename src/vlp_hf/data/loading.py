@@ -109,7 +109,8 @@ def _stored(source: Source, rows: Iterable[Row], missing_images: str) -> Iterato
         missing = [picture.reference["path"] for picture in pictures if not picture.found]
         if missing and missing_images == "error":
             raise InputError(
-                f"the image {missing[0]} is missing. Give its folder as `images`, or set missing_images to 'skip'."
+                f"the image {missing[0]} is missing. Give its folder as `images`, or set missing_images to 'skip'; "
+                "in a recipe, both go under data.options."
             )
         if missing and missing_images == "skip":
             skipped, first_skipped = skipped + 1, first_skipped or f"{missing[0]} ({source.place})"

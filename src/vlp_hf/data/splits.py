@@ -1,6 +1,8 @@
 """The many names that sets give to their splits."""
 
+import difflib
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ _SPELLINGS = {
     "validation": (r"(val|valid|validation|dev)(\d{4})?", "val_balanced", r"minival(\d{4})?"),
     "test": (r"test(ing)?(\d{4})?", "test1", "test_balanced"),
 }
+_SYNONYMS = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
 
 
 def standard_names(own_names: Collection[str]) -> dict[str, str]:
@@ -26,6 +29,18 @@ def standard_names(own_names: Collection[str]) -> dict[str, str]:
     return names | {name: name for name in own_names if name not in names.values()}
 
 
+def join_spellings(cells: Iterable[str]) -> dict[str, str]:
+    """The split of each value in a split column. Of synonyms, such as `train` and `training`, the first names it."""
+    first: dict[str, str] = {}
+    splits = {cell: first.setdefault(_SYNONYMS.get(cell, cell), cell) for cell in cells}
+    for name in first.keys() - _SPELLINGS.keys():
+        for similar in difflib.get_close_matches(name, first.keys() & _SPELLINGS.keys(), n=1, cutoff=0.75):
+            warnings.warn(
+                f"Rows marked {name!r} are a split of their own, and not in {first[similar]!r}.", stacklevel=1
+            )
+    return splits
+
+
 def select(split: str, own_names: Collection[str]) -> list[str]:
     """The own names of the splits that `split` asks for, such as `val` or `train+restval`."""
     names = standard_names(own_names)
@@ -35,7 +50,8 @@ def select(split: str, own_names: Collection[str]) -> list[str]:
     parts = [split] if split in known else [part.strip() for part in split.split("+")]
     for part in parts:
         if part not in known:
-            raise InputError(f"there is no split {part!r}. Leave it out, or choose from: {', '.join(names)}.")
+            advice = "Add a split column" if list(names) == ["train"] else "Leave it out"
+            raise InputError(f"there is no split {part!r}. {advice}, or choose from: {', '.join(names)}.")
     return [known[part] for part in parts]
 
 

@@ -15,6 +15,9 @@ def bootstrap_interval(values: Any, groups: Sequence[Hashable] | None = None) ->
         numbers: dict[Hashable, int] = {}
         members = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
     sums, sizes = np.bincount(members, weights=np.asarray(values, float)), np.bincount(members)
+    if not sums.any() or np.array_equal(sums, sizes):  # all wrong or all right: resamples would claim certainty
+        bound = 0.025 ** (1 / len(sums))  # Clopper and Pearson's
+        return (bound, 1.0) if sums.any() else (0.0, 1 - bound)
     generator = np.random.default_rng(0)
     draws = (generator.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
     low, high = np.quantile([sums[drawn].sum() / sizes[drawn].sum() for drawn in draws], [0.025, 0.975])

@@ -7,4 +7,10 @@ data: {source: questions.csv}
 optimizer:
   groups:
     - {match: answer_head, lr_scale: 20}
-training: {per_device_train_batch_size: 16, num_train_epochs: 10, learning_rate: 5e-5, warmup_steps: 0.1, bf16: auto}
+training:
+  per_device_train_batch_size: 16
+  num_train_epochs: 10
+  learning_rate: 5e-5
+  warmup_steps: 0.1
+  save_steps: 0.25
+  bf16: auto

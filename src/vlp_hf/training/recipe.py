@@ -50,7 +50,7 @@ def require_known(keys: Iterable[str], known: Iterable[str], where: str = "") ->
     known = list(known)
     for key in keys:
         if key not in known:
-            nearest = difflib.get_close_matches(str(key), known, n=1)
+            nearest = difflib.get_close_matches(str(key), known, n=1) or [name for name in known if str(key) in name]
             hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(sorted(known))}."
             raise InputError(f"{where and f'Recipe key {where}: '}{key} is not known. {hint}")
 

@@ -1,6 +1,7 @@
 """A data set as a model reads it: images undecoded, or replaced by regions that were extracted once."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from PIL import Image
 from vlp_hf.data import load_dataset, undecoded
 from vlp_hf.data.region_store import RegionStore, extract_regions
 from vlp_hf.data.schema import column_values
+from vlp_hf.data.splits import split_in
 from vlp_hf.errors import InputError
 from vlp_hf.training import ranks
 
@@ -96,6 +98,15 @@ def load_evaluation_set(source: Any, task: str, split: str | None, options: dict
         dataset = load_dataset(source, task, split, **options)
     if isinstance(dataset, dict) and "validation" not in dataset:
         raise InputError(f"{source} has the splits {', '.join(dataset)}. Choose one with --split.")
+    if (
+        split is None
+        and not isinstance(dataset, dict)
+        and isinstance(source, str | Path)
+        and split_in(Path(source).name) == "train"
+    ):
+        warnings.warn(
+            f"{source} has no splits, so all its rows are scored, even any that were trained on.", stacklevel=1
+        )
     return dataset["validation"] if isinstance(dataset, dict) else dataset
 
 

@@ -1,5 +1,6 @@
 """Running a recipe."""
 
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ def train(recipe: Recipe) -> dict[str, Any]:
         "steps": outcome.global_step,
         "train_seconds": outcome.metrics["train_runtime"],
     }
+    if isinstance(job.train_dataset, Sized):
+        results["train_examples"] = len(job.train_dataset)
     last_log: dict[str, float] = next((entry for entry in reversed(trainer.state.log_history) if "loss" in entry), {})
     results |= {name: value for name, value in last_log.items() if "loss" in name}
     if trainer.unreadable.num_skipped:

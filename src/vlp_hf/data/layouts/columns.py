@@ -45,7 +45,7 @@ class Columns:
             if name not in self._headers and not (name == "answers" and self._may_lack_answers(split)):
                 raise InputError(
                     f"no column {source.columns.get(name, name)!r} among {header}. "
-                    f"Rename one, or set columns={{{name!r}: its name}}."
+                    f"Rename one, or set columns={{{name!r}: its name}}; in a recipe, data.options.columns.{name}."
                 )
         self._file = lru_cache(maxsize=1024)(partial(_file, source, str(folder)))
 

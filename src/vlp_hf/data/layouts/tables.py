@@ -16,7 +16,7 @@ from PIL import Image
 from vlp_hf.data.layouts.columns import Columns, header_fit
 from vlp_hf.data.schema import Row, Splits, undecoded
 from vlp_hf.data.source import Source
-from vlp_hf.data.splits import chained, check_shards, split_in
+from vlp_hf.data.splits import chained, check_shards, join_spellings, split_in
 from vlp_hf.errors import InputError
 
 Records = Callable[[], Iterable[Mapping[str, Any]]]
@@ -101,13 +101,14 @@ def _splits(
     with source.at((source.position[0], None)):
         columns = Columns(source, header, folder, default)
 
+    splits = join_spellings(map(columns.split_of, records()) if columns.has_splits else [default])
+
     def rows(split: str) -> Iterator[Row]:
         for number, record in enumerate(records()):
-            if columns.split_of(record) == split:
+            if splits[columns.split_of(record)] == split:
                 yield from columns.rows(record, number)
 
-    names = dict.fromkeys(map(columns.split_of, records())) if columns.has_splits else [default]
-    return ((split, partial(rows, split)) for split in names)
+    return ((split, partial(rows, split)) for split in dict.fromkeys(splits.values()))
 
 
 def read_records(source: Source, path: Path) -> Iterable[Mapping[str, Any]]:
