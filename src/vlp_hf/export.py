@@ -106,7 +106,7 @@ def _fusion_graphs(model: Any, processor: Any) -> Iterator[_Graph]:
     def run(**inputs: Tensor) -> Tensors:
         return {name: tensor for name, tensor in model(**inputs).items() if name in _OUTPUTS}
 
-    length = min(processor.max_length, model.config.max_position_embeddings)
+    length = processor.max_length_for(model.config)
     yield _Graph("model.onnx", run, sample(5, length - 1), sample(2, length - 2))
 
 

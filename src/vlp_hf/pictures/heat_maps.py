@@ -39,7 +39,7 @@ def word_attention(model: Any, image: Any, text: str, words: str | None = None, 
     """
     if (processor := processor or model.find_processor()) is None:
         raise InputError("This model's processor is not known. Pass processor=.")
-    max_length = min(processor.max_length, model.config.max_position_embeddings)
+    max_length = processor.max_length_for(model.config)
     inputs = processor(fetched([image]), text, max_length=max_length).to(model.device)
     encoded = {name: inputs.pop(name) for name in ("input_ids", "attention_mask", "token_type_ids")}
     chosen = _places_of(text if words is None else words, encoded, processor, whole=words is None)

@@ -136,7 +136,7 @@ class FusionPipeline(BatchPipeline):
         return cls.from_pretrained(name_or_path, **kwargs), None  # the model finds its processor, if it is needed
 
     def preprocess(self, items: Sequence[Item]) -> Any:
-        max_length = min(self.processor.max_length, self.model.config.max_position_embeddings)
+        max_length = self.processor.max_length_for(self.model.config)
         return self.processor(*super().preprocess(items), max_length=max_length, read_mask=self.reads_mask)
 
     def forward(self, inputs: Any, **options: Any) -> Any:

@@ -37,6 +37,10 @@ class Embedder:
         """What similarities are divided by, to be on the scale of logits."""
         return self.model.config.temperature
 
+    def read(self, source: Any) -> Any:
+        """An image as `embed_images` would read it, which for a large JPEG file is at reduced scale."""
+        return self.processor.read([source])[0]
+
     def embed_texts(self, texts: Sequence[str], batch_size: int = 128) -> Tensor:
         return _in_batches(self._texts, texts, batch_size)
 
@@ -54,7 +58,7 @@ class Embedder:
         return digest(json.dumps(settings, sort_keys=True, default=str), self.model.state_dict().values())
 
     def _texts(self, texts: list[str]) -> Tensor:
-        encoded = self.processor.encode_text(texts, max_length=self._max_length)
+        encoded = self.processor.encode_text(texts, max_length=self.processor.max_length_for(self.model.config))
         return self.model.get_text_features(
             *(encoded[name].to(self.model.device) for name in ("input_ids", "attention_mask"))
         )
@@ -62,12 +66,8 @@ class Embedder:
     def _images(self, sources: list[Any]) -> Tensor:
         images, device = self.processor.read(sources), self.model.device
         visual_tokens = self.model.model.embed_images(**self.processor.image_processor(images).to(device))
-        tags = self.processor.encode_tags(images, self._max_length)
+        tags = self.processor.encode_tags(images, self.processor.max_length_for(self.model.config))
         return self.model.get_image_features(visual_tokens, **{name: value.to(device) for name, value in tags.items()})
-
-    @property
-    def _max_length(self) -> int:
-        return min(self.processor.max_length, self.model.config.max_position_embeddings)
 
 
 class ClipEmbedder(Embedder):
@@ -78,6 +78,9 @@ class ClipEmbedder(Embedder):
         scale = getattr(self.model, "logit_scale", None)
         return 0.07 if scale is None else float(scale.detach().neg().exp())
 
+    def read(self, source: Any) -> Any:
+        return read_image(source)
+
     def _texts(self, texts: list[str]) -> Tensor:
         limit = self.model.config.get_text_config().max_position_embeddings
         # SigLIP reads the last position, so it must see the padding that it was trained with.
@@ -86,7 +89,7 @@ class ClipEmbedder(Embedder):
         return _unit(self.model.get_text_features(**inputs))
 
     def _images(self, sources: list[Any]) -> Tensor:
-        inputs = self.processor.image_processor([read_image(source) for source in sources], return_tensors="pt")
+        inputs = self.processor.image_processor(list(map(self.read, sources)), return_tensors="pt")
         return _unit(self.model.get_image_features(**inputs.to(self.model.device, self.model.dtype)))
 
 

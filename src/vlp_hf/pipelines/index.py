@@ -18,7 +18,7 @@ from torch import Tensor
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines.embedders import Embedder
 from vlp_hf.pipelines.scoring import progress
-from vlp_hf.processing.images import image_files, read_image
+from vlp_hf.processing.images import UnreadableImage, image_files
 from vlp_hf.writing import draft_file
 
 FORMAT_VERSION = 1
@@ -50,11 +50,8 @@ class ImageIndex:
         entries = [_entry(path, folder) for path in image_files(folder)]
         saved = _read(file, fingerprint)
         vectors = {entry: saved[entry] for entry in entries if entry in saved}
-        missing, num_saved, changed = (
-            [entry for entry in entries if entry not in saved],
-            len(vectors),
-            len(vectors) < len(saved),
-        )
+        missing = [entry for entry in entries if entry not in saved]
+        num_saved, changed = len(vectors), len(vectors) < len(saved)
 
         for start in progress(range(0, len(missing), _BATCH_SIZE), "Indexing"):
             vectors |= _embed(missing[start : start + _BATCH_SIZE], folder, embedder)
@@ -82,8 +79,8 @@ def _embed(entries: list[Entry], folder: Path, embedder: Embedder) -> dict[Entry
     pictures = {}
     for entry in entries:
         try:
-            pictures[entry] = read_image(folder / entry[0])
-        except InputError as error:
+            pictures[entry] = embedder.read(folder / entry[0])
+        except UnreadableImage as error:
             warnings.warn(f"{error} It is left out of the search.", stacklevel=1)
     return dict(zip(pictures, embedder.embed_images(list(pictures.values())), strict=True)) if pictures else {}
 

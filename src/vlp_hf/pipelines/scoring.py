@@ -21,7 +21,7 @@ def score_pairs(
     model: Any, processor: Any, images: Sequence[Any], captions: Sequence[str], wanted: Tensor, batch_size: int = 128
 ) -> Tensor:
     """Scores `(captions, images)` where `wanted`, and -inf elsewhere. Each image is embedded once."""
-    max_length = min(processor.max_length, model.config.max_position_embeddings)
+    max_length = processor.max_length_for(model.config)
     by_length = torch.tensor([len(caption) for caption in captions]).argsort()
     scores = torch.full(wanted.shape, -torch.inf)
     untagged = None if processor.use_tags else processor.encode_text(captions, max_length=max_length)

@@ -77,7 +77,7 @@ class Collator:
 
     @property
     def max_length(self) -> int:
-        return min(self.processor.max_length, self.config.max_position_embeddings)
+        return self.processor.max_length_for(self.config)
 
 
 @dataclass(kw_only=True)

@@ -149,6 +149,10 @@ class FusionProcessor(ProcessorMixin):
         encoded = self.encode_text([""] * len(images), [self.tags(image) for image in images], max_length=max_length)
         return {"tag_ids": encoded["input_ids"], "tag_mask": encoded["attention_mask"]}
 
+    def max_length_for(self, config: Any) -> int:
+        """`max_length`, or less where the model has fewer positions."""
+        return min(self.max_length, config.max_position_embeddings)
+
     def fit(self, text_length: int, tag_length: int, max_length: int) -> tuple[int, int]:
         """How many tokens of the text and of the tags to keep. The longer one loses its end; the tags on a tie."""
         if not tag_length:
