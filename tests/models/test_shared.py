@@ -94,8 +94,11 @@ def test_stock_trainer_lowers_the_loss(approach, task, tmp_path):
     )
     collator = tiny.COLLATORS[task](processor, model.config)
     data = rows(approach, task) * 2
-    trainer = transformers.Trainer(model, args, collator, train_dataset=data, eval_dataset=data)
+    trainer = transformers.Trainer(
+        model, args, collator, train_dataset=data, eval_dataset=data, processing_class=processor
+    )
     trainer.train()
+    assert model.config.eos_token_id == processor.tokenizer.sep_token_id
     assert trainer.evaluate()["eval_loss"] >= -1
     assert model.eval()(**batch).loss < before
 

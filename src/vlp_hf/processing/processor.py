@@ -17,7 +17,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.hub import remote_code
 from vlp_hf.hub.upload import create_repo, upload
 from vlp_hf.processing.pixels import as_list
-from vlp_hf.processing.tokenizers import load_tokenizer
+from vlp_hf.processing.tokenizers import load_tokenizer, with_text_bounds
 
 MAX_TEXT_CHARACTERS = 1_000_000
 
@@ -37,7 +37,7 @@ class FusionProcessor(ProcessorMixin):
     use_tags = False
 
     def __init__(self, image_processor: Any, tokenizer: PreTrainedTokenizerBase, max_length: int | None = None) -> None:
-        super().__init__(image_processor, tokenizer)
+        super().__init__(image_processor, with_text_bounds(tokenizer))
         self.max_length = max_length or min(self.default_max_length, tokenizer.model_max_length)
 
     def __call__(
@@ -213,7 +213,7 @@ class FusionProcessor(ProcessorMixin):
     def configure(self, tokenizer: Any = None, **settings: Any) -> Self:
         """Change, in place, this processor's settings or its image processor's."""
         if tokenizer is not None:
-            self.tokenizer = load_tokenizer(tokenizer)
+            self.tokenizer = with_text_bounds(load_tokenizer(tokenizer))
         for name in settings.keys() & inspect.signature(type(self).__init__).parameters.keys():
             setattr(self, name, settings.pop(name))
         current = vars(self.image_processor)

@@ -32,6 +32,13 @@ def special_token_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
     }
 
 
+def with_text_bounds(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
+    """Name [CLS] and [SEP] as a text's start and end. Otherwise transformers 5.17's `Trainer` clears the config's."""
+    tokenizer.bos_token = tokenizer.bos_token or tokenizer.cls_token
+    tokenizer.eos_token = tokenizer.eos_token or tokenizer.sep_token
+    return tokenizer
+
+
 def word_tokenizer(texts: Iterable[str], piece_length: int | None = None) -> PreTrainedTokenizerBase:
     """A new uncased tokenizer with a token for each word of `texts`, or each piece of one. It needs no download."""
     splitter = BertTokenizer().backend_tokenizer

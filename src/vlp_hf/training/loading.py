@@ -63,12 +63,15 @@ class SeededLoading(transformers.Trainer):
         of_workers = ("persistent_workers", "prefetch_factor", "multiprocessing_context")
         return options | {name: getattr(args, f"dataloader_{name}", None) for name in of_workers if num_workers}
 
-    def get_resumed_dataloader(self, dataloader: DataLoader, num_batches: int) -> DataLoader:
-        if isinstance(dataloader.dataset, StreamedBatches):
-            dataloader.dataset.num_skipped = num_batches
-        elif hasattr(dataloader, "set_epoch"):  # with several processes, the resumed loader cannot reach its sampler
-            dataloader.set_epoch(int(self.state.epoch))
-        return super().get_resumed_dataloader(dataloader, num_batches)
+    def _run_epoch(self, *, train_dataloader: DataLoader, epoch: int, **loop: Any) -> None:
+        resumes = epoch == loop["epochs_trained"] and loop["resume_from_checkpoint"] and not self.args.ignore_data_skip
+        if isinstance(train_dataloader.dataset, StreamedBatches):
+            train_dataloader.dataset.num_skipped = loop["steps_trained_in_current_epoch"] if resumes else 0
+        elif hasattr(
+            train_dataloader, "set_epoch"
+        ):  # with several processes, a resumed loader cannot reach its sampler
+            train_dataloader.set_epoch(epoch)
+        super()._run_epoch(train_dataloader=train_dataloader, epoch=epoch, **loop)
 
     def take_batches(self, batches: Iterator[Any], count: int) -> list[Any]:
         """The batches of one step. If any process meets bad data, all stop."""

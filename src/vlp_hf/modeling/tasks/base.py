@@ -47,6 +47,10 @@ class Pairs:
     output_attentions: bool | None = None
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PAIR_INPUTS}  # torch 2.11 cannot compile `vars`
+
+    @property
     def text_shape(self) -> torch.Size:
         return _text_shape(self.input_ids, self.inputs_embeds)
 
@@ -182,4 +186,4 @@ class TaskModel(FusionPreTrainedModel):
     def encode_first_token(self, pairs: Pairs, **options: Any) -> FusionOutput:
         """Encode for a head that reads only the pooled output."""
         first = pairs.visual_tokens.mask.new_ones(pairs.text_shape[0], 1)
-        return self.model(**vars(pairs), needed=first, **options)
+        return self.model(**pairs.arguments, needed=first, **options)

@@ -36,7 +36,7 @@ class ForCaptioning(WordPredictor):
         is_tag, positions = self._arrange(pairs)
         needed = self.needed_words(pairs, labels)
         order = torch.where(is_tag, 0, positions + 1)
-        encoded = self.model(**vars(replace(pairs, position_ids=positions)), text_order=order, needed=needed)
+        encoded = self.model(**replace(pairs, position_ids=positions).arguments, text_order=order, needed=needed)
         logits, labelled = self.predict_words(encoded, needed, labels)
         if labels is None:
             return TaskOutput.of(encoded, logits, None)

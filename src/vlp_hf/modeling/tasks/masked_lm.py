@@ -69,7 +69,7 @@ class ForMaskedLM(WordPredictor):
 
     def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         needed = self.needed_words(pairs, labels)
-        encoded = self.model(**vars(pairs), needed=needed)
+        encoded = self.model(**pairs.arguments, needed=needed)
         logits, labelled = self.predict_words(encoded, needed, labels)
         loss = None if labels is None else classification_loss(labelled, labels[labels != IGNORE])
         return TaskOutput.of(encoded, logits, loss)

@@ -206,7 +206,7 @@ class ForPreTraining(WordPredictor, Matcher):
                 needs: dict[str, Any] = {reader: needed for reader, (view, needed) in reads.items() if view is pairs}
                 everything = any(needed is None for needed in needs.values())
                 needed = None if everything else torch.stack(list(needs.values())).any(0)
-                passes |= dict.fromkeys(needs, self.model(**vars(pairs), needed=needed))
+                passes |= dict.fromkeys(needs, self.model(**pairs.arguments, needed=needed))
         return {reader: passes[reader] for reader in reads}
 
     def _predict_words(self, encoded: FusionOutput, pairs: Pairs, labels: Tensor | None) -> dict[str, Tensor]:
