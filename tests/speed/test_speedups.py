@@ -111,6 +111,16 @@ def test_visual_tokens_are_dropped_in_training_only(approach):
     assert torch.equal(halved.any(2).sum(1) - num_global, (whole.any(2).sum(1) - num_global + 1) // 2)
 
 
+@pytest.mark.parametrize("size", [64, 160])  # long rows attend one by one
+@pytest.mark.parametrize("gradients", [False, True])
+def test_bfloat16_is_close_to_float32(size, gradients):
+    model, processor = tiny.create("vilt", "vqa", {"size": size}, initializer_range=0.1)
+    inputs = tiny.inputs(processor, tiny.rows("vqa"))
+    with torch.set_grad_enabled(gradients):
+        expected = model(**inputs).logits
+        torch.testing.assert_close(model.bfloat16()(**inputs).logits.float(), expected, atol=0.05, rtol=0)
+
+
 @pytest.mark.parametrize("size, orientation", [((2401, 1199), 1), ((1800, 1350), 6), ((1400, 1050), 1)])
 def test_only_very_large_jpegs_are_decoded_at_reduced_scale(size, orientation):
     exif, file = Image.Exif(), io.BytesIO()

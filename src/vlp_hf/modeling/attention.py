@@ -14,6 +14,8 @@ from vlp_hf.modeling.packing import AttentionLayout
 Memory = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # stores keys and values, and returns all stored so far
 
 _LONG_ROW = 64  # from this mean length, a CPU gains more from skipping the padding than it loses to a call a row
+_MAX_EXPLICIT_KEYS = 1024  # the scores grow with their square
+_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 
 class Attention(nn.Module):
@@ -51,7 +53,7 @@ def _suits_flash_attention(query: Tensor, dropout_prob: float) -> bool:
 
 def _row_by_row(query: Tensor, key: Tensor, value: Tensor, lengths: list[int], dropout_prob: float) -> Tensor:
     rows = zip(*(each[None].transpose(1, 2).split(lengths, 2) for each in (query, key, value)), strict=True)
-    return torch.cat([_fused(*row, None, dropout_prob).squeeze(0).transpose(0, 1) for row in rows])  # type: ignore[call-arg]
+    return torch.cat([_fastest(*row, None, dropout_prob).squeeze(0).transpose(0, 1) for row in rows])  # type: ignore[call-arg]
 
 
 def _padded(
@@ -68,21 +70,27 @@ def _padded(
     if memory is not None:
         key, value = memory(key, value)
     visible = None if layout.visible is None else layout.visible[:, None]
-    if eager:
-        scores = query @ key.mT * query.shape[-1] ** -0.5
-        if visible is not None:
-            scores = scores.masked_fill(~visible, torch.finfo(scores.dtype).min)
-        weights = scores.softmax(-1)
-        mixed = F.dropout(weights, dropout_prob) @ value
-    else:
-        weights, mixed = None, _fused(query, key, value, visible, dropout_prob)
+    arguments = query, key, value, visible, dropout_prob
+    mixed, weights = _explicit(*arguments) if eager else (_fastest(*arguments), None)
     return layout.queries.pack(mixed.transpose(1, 2)), weights
 
 
-def _fused(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, dropout_prob: float) -> Tensor:
-    if not (query.is_cpu and query.requires_grad and query.dtype == torch.bfloat16):
-        return F.scaled_dot_product_attention(query, key, value, visible, dropout_prob)
-    with torch.autocast("cpu", enabled=False):  # the CPU kernel's backward pass is five times slower in bfloat16
-        return F.scaled_dot_product_attention(
-            query.float(), key.float(), value.float(), visible, dropout_prob
-        ).bfloat16()
+def _explicit(
+    query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, dropout_prob: float
+) -> tuple[Tensor, Tensor]:
+    scores = query * query.shape[-1] ** -0.5 @ key.mT
+    if visible is not None:
+        scores = scores.masked_fill(~visible, torch.finfo(scores.dtype).min)
+    weights = scores.softmax(-1)
+    return F.dropout(weights, dropout_prob) @ value, weights
+
+
+def _fastest(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, dropout_prob: float) -> Tensor:
+    """A CPU's fused kernel is slow in bfloat16: five times so backwards, and without AMX twice so forwards."""
+    if query.is_cpu and query.dtype == torch.bfloat16:
+        if query.requires_grad:
+            with torch.autocast("cpu", enabled=False):
+                return _fastest(query.float(), key.float(), value.float(), visible, dropout_prob).bfloat16()
+        if not (_HAS_AMX or torch.compiler.is_compiling()) and key.shape[2] <= _MAX_EXPLICIT_KEYS:
+            return _explicit(query, key, value, visible, dropout_prob)[0]
+    return F.scaled_dot_product_attention(query, key, value, visible, dropout_prob)
