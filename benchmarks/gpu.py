@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import shutil
 import sys
 import tempfile
 from functools import partial
@@ -25,15 +24,11 @@ SIZES = [(640, 480), (427, 640), (640, 427), (375, 500), (612, 612), (640, 360)]
 HALF = torch.bfloat16
 
 
-def distinct_files(photos, folder, count=256):
-    """Copies of the photos, as one that recurs would be decoded once. Without photos, blotches in their sizes."""
-    files = [Path(folder, f"{place}.jpg") for place in range(count)]
-    originals = photos and image_files(photos)
-    for place, file in enumerate(files):
-        if originals:
-            shutil.copy(originals[place % len(originals)], file)
-        else:
-            read_image(torch.rand(3, 48, 48)).resize(SIZES[place % len(SIZES)], Image.Resampling.BICUBIC).save(file)
+def blotches(folder):
+    """JPEG files that stand in for photos."""
+    files = [Path(folder, f"{width}x{height}.jpg") for width, height in SIZES]
+    for file, size in zip(files, SIZES, strict=True):
+        read_image(torch.rand(3, 48, 48)).resize(size, Image.Resampling.BICUBIC).save(file)
     return files
 
 
@@ -97,7 +92,7 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
-        files = distinct_files(photos, scratch)
+        files = vilt_pair.copies(image_files(photos) if photos else blotches(scratch), scratch, 256)
         answering = vilt_pair.save(vilt.PEER, Path(scratch, "answering"))
         time_model(answering, files)
         time_pipeline(answering, files)

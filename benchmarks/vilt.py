@@ -1,11 +1,9 @@
 """ViLT-B/32 beside transformers' own, as a model, as a pipeline and on the command line."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import torch
 import transformers
@@ -52,8 +50,7 @@ def our_answers(folder, files, texts, device="cpu", **options):
 
 
 def time_pipeline(folder, files):
-    # Copies, as a photo that recurs would be decoded once.
-    files = [shutil.copy(file, Path(folder, f"{place}.jpg")) for place, file in enumerate((files * 2)[-32:])]
+    files = vilt_pair.copies(files, folder, 32)
     for count, rounds in ((1, 9), (8, 3), (32, 2)):
         job = folder, *vilt_pair.pairs(files, count)
         peer, ours = peer_answers(*job), {"ours": our_answers(*job)}

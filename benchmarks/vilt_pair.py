@@ -1,5 +1,8 @@
 """ViLT-B/32 twice, on the same random weights: transformers' own, and ours loaded from its files."""
 
+import shutil
+from pathlib import Path
+
 import torch
 import transformers
 from PIL import Image
@@ -23,6 +26,11 @@ def load_peer(peer_class, folder, **options):
 
 def load_ours(folder, **options):
     return vlp_hf.load(folder, tie_word_embeddings=True, **options)
+
+
+def copies(files, folder, count):
+    """So many files, each under a name of its own, as a photo that recurs would be decoded once."""
+    return [shutil.copy(file, Path(folder, f"{place}.jpg")) for place, file in enumerate((files * count)[-count:])]
 
 
 def pairs(files, count):

@@ -38,17 +38,17 @@ def run_study(study: Study, output: str | PathLike[str] = "vlp-compare", jobs: i
     if jobs > 1 and ranks.count() > 1:
         raise InputError("Under torchrun, the processes train each run together. Drop --jobs.")
     trials = Planner(study, output).trials()
-    # A missing split should not show only after the training.
-    for trial in {(trial.run.recipe.task, str(trial.scoring)): trial for trial in trials}.values():
-        _first_example(trial.run.recipe.task, trial.scoring)
+    # Loaded first, so that a missing split does not show only after the training.
+    scorings = {_scoring_key(trial): trial for trial in trials}
+    examples = {key: _first_example(trial.run.recipe.task, trial.scoring) for key, trial in scorings.items()}
     entries: dict[str, Entry] = defaultdict(Entry)
     for trial, scores in zip(trials, _score_all(trials, jobs), strict=True):
         entries[trial.variation].add(trial.run.recipe.task, str(trial.run.folder), scores)
-    for name, entry in entries.items():
-        first = next(trial for trial in trials if trial.variation == name)
-        entry.costs = _costs(first.run.folder, first.scoring, device)
     if ranks.rank() > 0:
         return {}
+    for name, entry in entries.items():
+        first = next(trial for trial in trials if trial.variation == name)
+        entry.costs = _costs(first.run.folder, None, examples[_scoring_key(first)], device)
     full_size = costs.full_size_costs(device) if study.full_size_costs else {}
     title = study.title or study.name
     comparison = Comparison(title, dict(entries), _hardware(device), study.seeds, full_size, study.published)
@@ -67,7 +67,9 @@ def compare_models(
     entries = {name: Entry() for name in names}
     for name, entry in entries.items():
         entry.add(str(tasks[name]), name, evaluate(name, **scoring))
-        entry.costs = _costs(name, scoring, device)
+        example = _first_example(str(tasks[name]), scoring)  # all processes load it together, and one is timed alone
+        if ranks.rank() == 0:
+            entry.costs = _costs(name, scoring.get("task"), example, device)
     comparison = Comparison("Saved models", entries, _hardware(device))
     return comparison.to_dict() | report.write_report(comparison, Path(output), "models") if ranks.rank() == 0 else {}
 
@@ -91,13 +93,15 @@ def _score_quietly(trials: list[Trial], num_threads: int) -> list[dict[str, Any]
         return [trial.score(progress_bar=False) for trial in trials]
 
 
-def _costs(name_or_path: str | PathLike[str], scoring: dict[str, Any], device: torch.device) -> dict[str, float]:
-    """On the first example that the model is scored on."""
-    model, processor = zoo.load(name_or_path, scoring.get("task"))
-    row = _first_example(model.task, scoring)
-    if ranks.rank() > 0:  # all load the data together, but one is timed alone
-        return {}
-    return costs.measure(model.to(device), processor, row.get("images") or row["image"], text_of(row))
+def _costs(
+    name_or_path: str | PathLike[str], task: str | None, example: dict[str, Any], device: torch.device
+) -> dict[str, float]:
+    model, processor = zoo.load(name_or_path, task)
+    return costs.measure(model.to(device), processor, example.get("images") or example["image"], text_of(example))
+
+
+def _scoring_key(trial: Trial) -> tuple[str, str]:
+    return trial.run.recipe.task, trial.scores_file
 
 
 def _first_example(task: str, scoring: dict[str, Any]) -> dict[str, Any]:

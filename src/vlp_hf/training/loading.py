@@ -67,10 +67,8 @@ class SeededLoading(transformers.Trainer):
         resumes = epoch == loop["epochs_trained"] and loop["resume_from_checkpoint"] and not self.args.ignore_data_skip
         if isinstance(train_dataloader.dataset, StreamedBatches):
             train_dataloader.dataset.num_skipped = loop["steps_trained_in_current_epoch"] if resumes else 0
-        elif hasattr(
-            train_dataloader, "set_epoch"
-        ):  # with several processes, a resumed loader cannot reach its sampler
-            train_dataloader.set_epoch(epoch)
+        elif hasattr(train_dataloader, "set_epoch"):
+            train_dataloader.set_epoch(epoch)  # with several processes, a resumed loader cannot reach its sampler
         super()._run_epoch(train_dataloader=train_dataloader, epoch=epoch, **loop)
 
     def take_batches(self, batches: Iterator[Any], count: int) -> list[Any]:

@@ -96,18 +96,15 @@ def load_evaluation_set(source: Any, task: str, split: str | None, options: dict
     """By default the validation split, or the only table."""
     with ranks.main_first():
         dataset = load_dataset(source, task, split, **options)
-    if isinstance(dataset, dict) and "validation" not in dataset:
-        raise InputError(f"{source} has the splits {', '.join(dataset)}. Choose one with --split.")
-    if (
-        split is None
-        and not isinstance(dataset, dict)
-        and isinstance(source, str | Path)
-        and split_in(Path(source).name) == "train"
-    ):
+    if isinstance(dataset, dict):
+        if "validation" not in dataset:
+            raise InputError(f"{source} has the splits {', '.join(dataset)}. Choose one with --split.")
+        return dataset["validation"]
+    if split is None and isinstance(source, str | Path) and split_in(Path(source).name) == "train":
         warnings.warn(
             f"{source} has no splits, so all its rows are scored, even any that were trained on.", stacklevel=1
         )
-    return dataset["validation"] if isinstance(dataset, dict) else dataset
+    return dataset
 
 
 def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any, may_skip: bool = False) -> Rows:
