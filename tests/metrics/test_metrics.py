@@ -84,7 +84,24 @@ def test_caption_scores_match_cocos_evaluator():
 
 @pytest.mark.parametrize("name", ["bleu", "cider_d"])
 def test_empty_captions_score_nothing(name):
-    assert score(name, ["", "."], [["a cat"], ["a dog"]])[name] == 0
+    assert score(name, ["", "."], [["a cat on a mat"], ["a dog"]])[name] == 0
+
+
+@pytest.mark.parametrize(
+    ("said", "true", "share"),
+    [
+        ("बिल्ली छत पर बैठी", "काली बिल्ली दूध पीती।", 1 / 4),
+        ("பூனை பால் குடிக்கிறது இங்கே", "நாய் பால் பார்க்கிறது அங்கே", 1 / 4),
+        ("un cafe\u0301 tre\u0300s chaud", "«un café très chaud»", 1),
+        ("黑 猫 睡 觉", "白猫睡觉。", 3 / 4),
+    ],
+)
+def test_words_are_whole_in_every_script(said, true, share):
+    assert score("bleu", [said], [[true]])["bleu_1"] == pytest.approx(share)
+
+
+def test_bleu_leaves_out_the_orders_that_no_reference_reaches():
+    assert score("bleu", ["a cat"], [["a cat"]]) == pytest.approx({"bleu_1": 1, "bleu_2": 1})
 
 
 def test_box_map_by_hand(capsys):
@@ -121,6 +138,8 @@ def test_attribute_accuracy_skips_boxes_without_attributes():
         ("vqa_accuracy", ["a"], [["a"]], {"answer_types": []}),
         ("vqa_accuracy", ["a"], [["a"]], {"groups": [1, 2], "intervals": True}),
         ("nlvr2", [1], [-1], {}),
+        ("cider_d", ["a cat on a mat"], [["a cat on a mat"]], {}),
+        ("bleu", ["a cat"], [["..."]], {}),
         ("retrieval_recall", [[float("nan")]], [0], {}),
         ("retrieval_recall", [[1.0]], [1], {}),
         ("retrieval_recall", [[1.0, 2.0, 3.0]], [0], {"folds": 2}),

@@ -8,9 +8,10 @@ from typing import Any
 
 from datasets import List
 
-from vlp_hf.metrics.base import TEXT, Metric, check_references
+from vlp_hf.errors import InputError
+from vlp_hf.metrics.base import TEXT, Metric
 from vlp_hf.metrics.bootstrap import summarize
-from vlp_hf.metrics.words import ORDERS, ngrams_of, words_of
+from vlp_hf.metrics.words import ORDERS, ngrams_of, reference_words, words_of
 
 _LENGTH_SIGMA = 6
 _SCALE = 10
@@ -26,8 +27,9 @@ class CiderD(Metric):
     reference = List(TEXT)
 
     def _compute(self, predictions: list[str], references: list[list[str]], intervals: bool = False) -> dict[str, Any]:
-        check_references(references)
-        captions, truths = list(map(words_of, predictions)), [list(map(words_of, texts)) for texts in references]
+        captions, truths = list(map(words_of, predictions)), reference_words(references)
+        if len(captions) < 2:
+            raise InputError("CIDEr-D weighs words by their rarity among images. Score at least two images together.")
         by_order = zip(*(_scores(captions, truths, order) for order in ORDERS), strict=True)
         return summarize({"cider_d": [_SCALE * fmean(scores) for scores in by_order]}, intervals)
 

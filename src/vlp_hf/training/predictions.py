@@ -94,8 +94,11 @@ class Captions(Predictions):
         for image, caption in zip(self.rows.distinct_images()[1], self.rows.column("caption"), strict=True):
             references[image].append(caption)
         bleu = metrics.load("bleu").compute(predictions=self.captions, references=references)
-        cider = metrics.load("cider_d").compute(predictions=self.captions, references=references, intervals=intervals)
-        return {"bleu_4": bleu["bleu_4"], **cider}
+        scores = {"bleu_4": bleu["bleu_4"]} if "bleu_4" in bleu else {}
+        if len(self.captions) > 1:  # one image has no CIDEr-D
+            cider = metrics.load("cider_d")
+            scores |= cider.compute(predictions=self.captions, references=references, intervals=intervals)
+        return scores
 
     def write_submission(self, path: Path, gqa: bool = False) -> None:
         pairs = zip(dict.fromkeys(self.rows.image_ids()), self.captions, strict=True)
