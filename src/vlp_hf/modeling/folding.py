@@ -7,8 +7,10 @@ Folding is done afresh on every call, from the module's own tensors. It costs li
 second copy of the weights, passes gradients, and cannot go stale. Only the order of the layers is remembered.
 """
 
+import copy
 import math
 import operator
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -90,13 +92,33 @@ class _Proxy(fx.Proxy):
         return self.tracer.create_proxy("call_function", operator.iadd, (self, other), {})
 
 
-class _Tracer(fx.Tracer):
+class _Tracer(fx.proxy.GraphAppendingTracer):
+    """Traces a shallow copy of a net, whose layers record their calls.
+
+    fx's own tracer patches `nn.Module` for the whole process while it runs, which breaks every other thread's models.
+    """
+
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
 
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        has_layers = next(module.children(), None) is not None
-        return isinstance(module, _NORMS) or not has_layers or super().is_leaf_module(module, name)
+    def trace(self, cnn: nn.Module) -> fx.Graph:
+        pixels = self.create_proxy("placeholder", "pixels", (), {})
+        output = self._recording_copy(cnn, "")(pixels)
+        self.graph.output(self.create_arg(output))
+        return self.graph
+
+    def _recording_copy(self, module: nn.Module, prefix: str) -> nn.Module:
+        twin = copy.copy(module)
+        if isinstance(module, _NORMS) or not module._modules:
+            twin.forward = lambda *args, **kwargs: self.create_proxy("call_module", prefix[:-1], args, kwargs)
+            return twin
+        twin._modules = dict(module._modules)
+        for name, child in module._modules.items():
+            if child is not None:
+                twin._modules[name] = self._recording_copy(child, f"{prefix}{name}.")
+        for name, _ in chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)):
+            vars(twin)[name] = self.create_proxy("get_attr", prefix + name, (), {})
+        return twin
 
 
 def _folded_graph(cnn: nn.Module) -> fx.Graph | None:
@@ -112,7 +134,7 @@ def _folded_graph(cnn: nn.Module) -> fx.Graph | None:
 
 def _trace_and_fold(cnn: nn.Module) -> fx.Graph | None:
     try:
-        graph = _Tracer().trace(cnn)
+        graph = _Tracer(fx.Graph()).trace(cnn)
     except Exception:  # code that branches on its input can raise anything when traced
         return None
     layers = {node: cnn.get_submodule(node.target) for node in graph.nodes if node.op == "call_module"}

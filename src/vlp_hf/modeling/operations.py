@@ -8,9 +8,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 _UNCOUNTED = {  # the CPU kernels for which PyTorch's counter has no formula
-    torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0],
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
 }
+if torch.backends.mkldnn.is_available():  # Apple Silicon's torch has no oneDNN
+    _UNCOUNTED[torch.ops.mkldnn._linear_pointwise] = lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0]
 
 
 def count_operations(forward: Callable[[], object]) -> int:

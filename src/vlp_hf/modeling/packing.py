@@ -11,8 +11,9 @@ from torch import Tensor
 
 
 def beside(index: Tensor, data: Tensor) -> Tensor:
-    """`index` on the device of `data`. The CPU does not wait for its upload."""
-    return index.to(data.device, non_blocking=index.is_cpu)
+    """`index` on the device of `data`. The CPU does not wait for its upload to a CUDA device."""
+    # Before torch 2.13, MPS may read the source of a non-blocking copy after it is freed.
+    return index.to(data.device, non_blocking=index.is_cpu and data.is_cuda)
 
 
 def take_rows(data: Tensor, index: Tensor) -> Tensor:

@@ -69,12 +69,22 @@ def nested(dotted_key: str, value: Any) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads `1e-4` as a number and `no` as a word, as YAML 1.2 does."""
+    """Reads `1e-4` as a number and `no` as a word, and refuses a key that is given twice, as YAML 1.2 does."""
 
     yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if not (tag.endswith(":bool") and first in list("yYnNoO"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        first_lines: dict[str, int] = {}
+        for key, _ in node.value:
+            name, line = str(key.value), key.start_mark.line + 1
+            if name in first_lines:
+                raise ValueError(f"the key {name} is on line {first_lines[name]} and again on line {line}. Keep one.")
+            first_lines[name] = line
+        return node
 
 
 _Loader.add_implicit_resolver(
