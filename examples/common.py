@@ -6,6 +6,7 @@ from typing import Any
 import transformers
 
 import vlp_hf
+from vlp_hf.checkpoints import known_answers
 from vlp_hf.data import load_dataset
 from vlp_hf.training import Trainer
 
@@ -39,8 +40,8 @@ def parse(model_arguments: type = ModelArguments) -> tuple[Any, DataArguments, T
 
 
 def load_for_answers(name_or_path: str, rows: Any) -> tuple[Any, Any]:
-    """A VQA model with one output for each answer in `rows`."""
-    answers = vlp_hf.data.build_answer_vocabulary(rows)
+    """A VQA model with one output for each answer that it knew, and each that `rows` add."""
+    answers = dict.fromkeys([*known_answers(name_or_path), *vlp_hf.data.build_answer_vocabulary(rows)])
     return vlp_hf.load(name_or_path, "vqa", id2label=dict(enumerate(answers)))
 
 

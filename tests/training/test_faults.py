@@ -39,9 +39,9 @@ def contents(folder):
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(unbroken, tmp_path):
     moments = [
-        ("os.rename", ".draft"),  # claiming the folder
+        ("os.rename", ".training_recipe"),  # claiming the folder
         ("open", "checkpoint-2/trainer_state.json"),  # in the first save
-        ("os.rename", "checkpoint-4/.draft"),  # just before a seal
+        ("os.rename", "checkpoint-4/.whole"),  # just before a seal
         ("os.remove", "optimizer.pt"),  # while an old checkpoint is deleted
         ("open", f"{tmp_path}/trainer_state.json"),  # in the final save
     ]

@@ -5,10 +5,12 @@ from functools import cache
 
 import pytest
 import tiny
+import torch
 from training import runs
 
 from vlp_hf import InputError
 from vlp_hf.training import load_recipe, shipped_recipes, train
+from vlp_hf.training.arguments import parse_settings
 
 PAPERS = [
     name
@@ -75,6 +77,13 @@ def test_mixed_precision_with_checkpointing_follows_the_plain_run(tmp_path):
         ({"collator__randaugmnet": True}, "Did you mean randaugment"),
         ({"model__config__hiden_size": 8}, "Did you mean hidden_size"),
         ({"optimizer__lr_drop": []}, "Did you mean lr_drops"),
+        ({"training__per_device_eval_batch_size": 4}, "Use evaluation.batch_size"),
+        ({"training__resume_from_checkpoint": "run"}, "resume_from_checkpoint has no effect"),
+        ({"optimizer__lr_drops": [0.5]}, "replaces training.lr_scheduler_type"),
+        ({"optimizer__warmup_start": 0.5}, "warmup_start has no effect"),
+        ({"optimizer__momentum": 0.5}, "momentum has no effect"),
+        ({"data__weights": [1]}, "weights has no effect"),
+        ({"data__min_answer_count": 2}, "pretraining has no answers"),
         ({"task": "vaq"}, "Did you mean vqa"),
         ({"training__learning_rate": "fast"}, "training.learning_rate"),
         ({"collator__mask_probability": "some"}, "collator.mask_probability"),
@@ -94,3 +103,25 @@ def test_pretraining_without_an_objective_is_refused(tmp_path):
         train(
             load_recipe("scenes/vilt", [f"output_dir={tmp_path}", "model.config.mlm_weight=0", "data.options.size=2"])
         )
+
+
+@pytest.mark.parametrize(
+    "text", ["training: {seed: 1}\ntask: vqa\ntraining: {max_steps: 1}", "data:\n  source: a\n  source: b"]
+)
+def test_a_key_that_is_given_twice_is_refused_with_its_lines(text, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(text)
+    with pytest.raises(InputError, match=r"recipe\.yaml.* is on line \d and again on line 3"):
+        load_recipe(tmp_path / "recipe.yaml")
+
+
+def test_every_shipped_recipe_passes_the_checks():
+    assert all(parse_settings(load_recipe(name)) for name in shipped_recipes())
+
+
+def test_automatic_precision_is_float16_on_a_gpu_without_bfloat16(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for has_bf16 in (True, False):
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation, answer=has_bf16: answer)
+        settings = parse_settings(load_recipe("my_questions"))
+        assert (settings["bf16"], settings.get("fp16", False)) == (has_bf16, not has_bf16)

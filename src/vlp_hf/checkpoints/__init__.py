@@ -8,7 +8,7 @@ from vlp_hf.checkpoints import oscar, vilt
 from vlp_hf.checkpoints.checkpoint import Checkpoint
 from vlp_hf.checkpoints.repository import Repository, split_hub_options
 
-__all__ = ["Checkpoint", "is_foreign", "open_checkpoint", "split_hub_options"]
+__all__ = ["Checkpoint", "is_foreign", "known_answers", "open_checkpoint", "split_hub_options"]
 
 
 def open_checkpoint(name_or_path: str | PathLike[str], **hub_options: Any) -> Checkpoint:
@@ -35,3 +35,12 @@ def is_foreign(name_or_path: str | PathLike[str], **hub_options: Any) -> bool:
         return Path(name_or_path).suffix != ".json"
     config = Repository(name_or_path, hub_options).json("config.json")
     return vilt.recognises(config) or oscar.recognises(config)
+
+
+def known_answers(name_or_path: str | PathLike[str], **hub_options: Any) -> list[str]:
+    """The answers of a question-answering model, in label order. Empty for another task, or for unnamed ones."""
+    checkpoint = open_checkpoint(name_or_path, **hub_options)
+    labels = {int(index): name for index, name in (checkpoint.settings.get("id2label") or {}).items()}
+    if checkpoint.task != "vqa" or "LABEL_0" in labels.values():
+        return []
+    return [labels[index] for index in sorted(labels)]

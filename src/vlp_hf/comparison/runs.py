@@ -18,10 +18,11 @@ from vlp_hf.errors import InputError
 from vlp_hf.processing.images import walk
 from vlp_hf.training import Recipe, evaluate, ranks, train
 from vlp_hf.training.evaluation import Evaluation
-from vlp_hf.training.folder import RESULTS_FILE, write_whole
+from vlp_hf.training.folder import RESULTS_FILE
 from vlp_hf.training.recipe import require_known
 from vlp_hf.training.run import check
 from vlp_hf.training.settings import merge
+from vlp_hf.writing import write_whole
 
 _QUIET = {"training": {"logging_strategy": "no"}}
 _PATH_KEYS = (

@@ -1,23 +1,30 @@
-"""A run's folder: whose it is, and which of its checkpoints are whole."""
+"""A run's folder: whose it is, and whether a run may start or go on in it."""
 
 import json
-import os
-import shutil
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
-from safetensors import SafetensorError
+from filelock import FileLock, Timeout
 
 from vlp_hf.errors import InputError
+from vlp_hf.hub import remote_code
+from vlp_hf.training import seals
 from vlp_hf.training.recipe import Recipe
 from vlp_hf.training.unreadable import UNREADABLE_FILE
+from vlp_hf.writing import flush, remove_drafts, saving, write_whole
 
-RECIPE_FILE, RESULTS_FILE, SEAL_FILE = "training_recipe.yaml", "results.json", "whole.json"
+RECIPE_FILE, INPUTS_FILE, RESULTS_FILE = "training_recipe.yaml", "training_inputs.json", "results.json"
 
-_DRAFT = ".draft"
+_LOCK_FILE = ".lock"
+_MODEL_FILES = re.compile(
+    r"model\b.*\.safetensors|(|\w*processor_|tokenizer_)config\.json|tokenizer\.json|region_source"
+)
+_RUN_FILES = re.compile(r"checkpoint-\d+|training_\w+\.(json|bin)|(results|trainer_state|unreadable_images)\.json")
 # What a resumed run may change, such as the setting that stopped it.
 _FREE_SETTINGS = {
     "output_dir",
@@ -28,103 +35,111 @@ _FREE_SETTINGS = {
 }
 
 
-def resume_point(recipe: Recipe) -> str | None:
-    """The checkpoint to go on from, if any. Refuses a folder that holds anything but this recipe's unfinished run."""
-    folder = Path(recipe.output_dir)
-    contents = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    if recipe.overwrite or contents <= {RECIPE_FILE, _DRAFT}:
-        return None
-    advice = "Choose another output_dir, or add overwrite=true."
-    if RECIPE_FILE not in contents or RESULTS_FILE in contents:
-        raise InputError(f"{folder} holds a finished run or other files. {advice}")
-    saved, given = _settings(yaml.safe_load((folder / RECIPE_FILE).read_bytes())), _settings(recipe.described())
-    changed = {key for key in saved | given if saved.get(key) != given.get(key)} - _FREE_SETTINGS
-    if changed:
-        raise InputError(
-            f"{folder} holds an unfinished run with another {min(changed)}. Restore it to resume. {advice}"
-        )
-    return last_whole_checkpoint(folder)
+@dataclass
+class RunFolder:
+    """The folder `path`, as `recipe` wants to use it."""
 
+    path: Path
+    recipe: Recipe
 
-def claim(recipe: Recipe) -> None:
-    """Mark the folder as this recipe's. To overwrite, clear what an earlier run could be resumed from."""
-    folder = Path(recipe.output_dir)
-    with saving(folder):
-        if recipe.overwrite and (folder / RECIPE_FILE).is_file():
-            for checkpoint in _checkpoints(folder):
-                discard(checkpoint)
-            for name in (UNREADABLE_FILE, RESULTS_FILE):
-                (folder / name).unlink(missing_ok=True)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_whole(folder / RECIPE_FILE, yaml.safe_dump(recipe.described(), sort_keys=False))
+    def check(self) -> None:
+        """Refuse a folder that holds anything but this recipe's unfinished run, or what it may overwrite."""
+        names = {path.name for path in self.path.glob("[!.]*")}
+        if self.recipe.overwrite:
+            self._require_inputs_elsewhere()
+        if names <= {RECIPE_FILE, INPUTS_FILE}:  # nothing was saved yet
+            return
+        if RECIPE_FILE not in names:
+            self._require_no_clash(names)
+        if self.recipe.overwrite:
+            return
+        advice = "Choose another output_dir, or add overwrite=true."
+        if RECIPE_FILE not in names or RESULTS_FILE in names:
+            raise InputError(f"{self.path} holds a finished run or other files. {advice}")
+        saved = _settings(yaml.safe_load((self.path / RECIPE_FILE).read_bytes()))
+        given = _settings(self.recipe.described())
+        if changed := {key for key in saved | given if saved.get(key) != given.get(key)} - _FREE_SETTINGS:
+            raise InputError(
+                f"{self.path} holds an unfinished run with another {min(changed)}. Restore it to resume. {advice}"
+            )
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock of a run that is killed."""
+        lock = FileLock(self.path / _LOCK_FILE, blocking=False)
+        with saving(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(f"Another run is training in {self.path}. Choose another output_dir.") from None
+        try:
+            yield
+        finally:
+            lock.release()
 
-def finish(folder: Path, results: dict[str, Any]) -> None:
-    """Mark the run as finished, once the model is on the disk."""
-    _flush(folder, "*.safetensors")
-    write_whole(folder / RESULTS_FILE, json.dumps(results, indent=2))
+    def claim(self, inputs: dict[str, Any], labels: dict[int, str]) -> Path | None:
+        """Mark the locked folder as this run's. Returns the checkpoint to go on from, if any.
 
+        Args:
+            inputs: what a resumed run needs unchanged and the recipe does not fix, by the names that an error uses.
+            labels: the model's `id2label`.
+        """
+        self.check()  # another run may have ended here while this one loaded its data
+        checkpoints = seals.whole_checkpoints(self.path)
+        last = checkpoints[-1] if checkpoints and not self.recipe.overwrite else None
+        if last is not None:
+            self._require_unchanged(last, inputs, labels)
+        with saving(self.path):
+            remove_drafts(self.path)
+            if self.recipe.overwrite:  # an earlier model stays until the new one is whole
+                for checkpoint in checkpoints:
+                    seals.discard(checkpoint)
+            write_whole(self.path / RECIPE_FILE, yaml.safe_dump(self.recipe.described(), sort_keys=False))
+            write_whole(self.path / INPUTS_FILE, json.dumps(inputs, indent=2))
+            if last is None:
+                (self.path / UNREADABLE_FILE).unlink(missing_ok=True)
+                (self.path / RESULTS_FILE).unlink(missing_ok=True)
+        return last
 
-def seal(checkpoint: Path) -> None:
-    """Record that a checkpoint is whole, once its files are on the disk."""
-    write_whole(checkpoint / SEAL_FILE, json.dumps(_flush(checkpoint, "**/*"), indent=2))
+    def finish(self, results: dict[str, Any]) -> None:
+        """Mark the run as finished, once the model is on the disk."""
+        with saving(self.path):
+            for path in self.path.glob("model*.safetensors"):
+                flush(path)
+            write_whole(self.path / RESULTS_FILE, json.dumps(results, indent=2))
 
+    def _require_no_clash(self, names: set[str]) -> None:
+        """In a folder that is no run of ours, only a model that we saved may be replaced."""
+        clashes = set(filter(_RUN_FILES.fullmatch, names))
+        if remote_code.FILE not in names:
+            clashes.update(filter(_MODEL_FILES.fullmatch, names))
+        if clashes:
+            raise InputError(
+                f"{self.path} holds {min(clashes)}, which no recipe wrote and this run would replace. "
+                "Choose another output_dir."
+            )
 
-def discard(checkpoint: Path) -> None:
-    (checkpoint / SEAL_FILE).unlink(missing_ok=True)
-    shutil.rmtree(checkpoint, ignore_errors=True)
+    def _require_inputs_elsewhere(self) -> None:
+        for key, value in _settings(self.recipe.model, "model").items():
+            if not isinstance(value, str) or not Path(value).is_dir():
+                continue
+            if Path(value).resolve().is_relative_to(self.path.resolve()):
+                raise InputError(f"overwrite=true would destroy {value}, this run's {key}. Choose another output_dir.")
 
-
-def last_whole_checkpoint(folder: Path) -> str | None:
-    return next((str(path) for path in reversed(_checkpoints(folder)) if (path / SEAL_FILE).is_file()), None)
-
-
-def check_seal(checkpoint: Path) -> None:
-    """Refuse a checkpoint whose files have changed size since it was sealed."""
-    advice = f"Restore it, or delete {checkpoint} to resume from the checkpoint before it."
-    try:
-        sizes = json.loads((checkpoint / SEAL_FILE).read_bytes())
-    except FileNotFoundError:  # another Trainer saved it
-        return
-    except ValueError as error:
-        raise InputError(f"{checkpoint / SEAL_FILE} is damaged. {advice}") from error
-    for name, size in sizes.items():
-        path = checkpoint / name
-        if (found := path.stat().st_size if path.is_file() else 0) != size:
-            raise InputError(f"{path} has {found:,} bytes, but was saved with {size:,}. {advice}")
-
-
-@contextmanager
-def saving(path: Path) -> Iterator[None]:
-    """Each library has an error of its own for a full disk."""
-    try:
-        yield
-    except (OSError, RuntimeError, SafetensorError) as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"Cannot write {path}: {cause}. If the disk is full, free space and run again.") from error
-
-
-def _checkpoints(folder: Path) -> list[Path]:
-    steps = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*/")}
-    return sorted((path for path in steps if steps[path].isdecimal()), key=lambda path: int(steps[path]))
-
-
-def _flush(folder: Path, pattern: str) -> dict[str, int]:
-    """Force the matching files to the disk. Returns their sizes."""
-    files = [path for path in sorted(folder.glob(pattern)) if path.is_file()]
-    for path in files:
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
-    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Write a file whole or not at all."""
-    with (draft := path.with_name(_DRAFT)).open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    def _require_unchanged(self, checkpoint: Path, inputs: dict[str, Any], labels: dict[int, str]) -> None:
+        seals.check_seal(checkpoint)
+        record = self.path / INPUTS_FILE
+        saved = json.loads(record.read_bytes()) if record.is_file() else {}
+        changed = [name for name, value in inputs.items() if saved.get(name, value) != value]
+        saved_labels = json.loads((checkpoint / "config.json").read_bytes()).get("id2label")
+        if saved_labels and saved_labels != {str(index): label for index, label in labels.items()}:
+            changed.append("labels")
+        if changed:
+            raise InputError(
+                f"The {changed[0]} have changed since {checkpoint} was saved. Restore them to resume, or go on from "
+                f"its weights with model.checkpoint={checkpoint} and another output_dir."
+            )
 
 
 def _settings(values: Any, key: str = "") -> dict[str, Any]:

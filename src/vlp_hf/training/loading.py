@@ -14,6 +14,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.processing.collators import Collator, FalsePairCollator
 from vlp_hf.training import ranks
 from vlp_hf.training.batches import REPORT, BatchMaker, IndexedBatches, Report, SeededOrder, StreamedBatches
+from vlp_hf.training.seeds import data_seed
 from vlp_hf.training.unreadable import MAX_ROUND, UnreadableImages
 
 
@@ -39,7 +40,7 @@ class SeededLoading(transformers.Trainer):
 
         planned = args.max_steps * self.get_total_train_batch_size(args) if args.max_steps > 0 else MAX_ROUND
         self.unreadable.round_rows = min(MAX_ROUND, planned, MAX_ROUND if streamed else len(rows))
-        seed = args.seed if args.data_seed is None else args.data_seed
+        seed = data_seed(args)
         return self._streamed(make, seed) if streamed else self._indexed(make, seed)
 
     def _indexed(self, make: BatchMaker, seed: int) -> DataLoader:

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +15,8 @@ from torch.utils.data import Subset
 from vlp_hf.errors import InputError
 
 Result = TypeVar("Result")
+
+_PATIENCE = timedelta(days=7)
 
 
 def join() -> torch.device:
@@ -33,11 +37,19 @@ def rank() -> int:
 
 def wait() -> None:
     if count() > 1:
-        distributed.barrier()
+        distributed.barrier(_patient_group(distributed.group.WORLD))
+
+
+@cache
+def _patient_group(world: "distributed.ProcessGroup") -> "distributed.ProcessGroup":
+    """The processes of `world`, on the CPU. Its own timeout is minutes, and a download or extraction may take hours."""
+    return distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
 
 @contextmanager
 def main_first() -> Iterator[None]:
+    """The main process runs the block while the others wait. Then they run it."""
+    wait()  # all take part in making the group
     if rank() > 0:
         wait()
     try:
@@ -51,12 +63,13 @@ def gather(work: Callable[[], Result]) -> list[Result]:
     """Every process's result of `work`, by rank. An `InputError` in one is raised in all, so that none waits."""
     if count() == 1:
         return [work()]
+    group = _patient_group(distributed.group.WORLD)
     outcomes: list[Any] = [None] * count()
     try:
         outcome: Any = work()
     except InputError as error:
         outcome = InputError(str(error))
-    distributed.all_gather_object(outcomes, outcome)
+    distributed.all_gather_object(outcomes, outcome, group)
     for outcome in outcomes:
         if isinstance(outcome, InputError):
             raise outcome

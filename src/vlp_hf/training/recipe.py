@@ -14,6 +14,7 @@ from vlp_hf.training.settings import Shelf
 
 RECIPES = Shelf("recipe", "recipes")
 
+_MOMENTUM = 0.9
 _Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 _NUMBER = int | pydantic.FiniteFloat
 _SCALARS: dict[Any, Any] = {bool: bool, int: int, int | None: int | None, float: _NUMBER, float | None: _NUMBER | None}
@@ -77,9 +78,17 @@ class Optimization(Section):
     """What `TrainingArguments` cannot say. Where several groups match a parameter, the last one's settings win."""
 
     groups: list[ParameterGroup] = []
-    momentum: float = 0.9  # of SGD
+    momentum: float = _MOMENTUM  # of SGD
     lr_drops: list[_Share] = []  # shares of the run at which every rate is divided by 10; replaces `lr_scheduler_type`
     warmup_start: float = 0.0  # with `lr_drops`, the share of the full rate at which the warm-up starts
+
+    @pydantic.model_validator(mode="after")
+    def _has_an_effect(self) -> Self:
+        if self.warmup_start and not self.lr_drops:
+            raise ValueError("warmup_start has no effect without lr_drops. Set it to 0.")
+        if self.momentum != _MOMENTUM and all(group.algorithm != "sgd" for group in self.groups):
+            raise ValueError("momentum has no effect, as no group has the algorithm sgd. Remove it.")
+        return self
 
 
 class Recipe(Section):
@@ -98,9 +107,13 @@ class Recipe(Section):
 
     def described(self) -> dict[str, Any]:
         """The settings that make the run what it is, with no secret."""
-        return self.model_dump(
-            mode="json", exclude={"overwrite": True, "training": {"hub_token"}}, exclude_defaults=True
-        )
+        return _without_tokens(self.model_dump(mode="json", exclude={"overwrite"}, exclude_defaults=True))
+
+
+def _without_tokens(values: Any) -> Any:
+    if isinstance(values, dict):
+        return {key: _without_tokens(value) for key, value in values.items() if key not in ("token", "hub_token")}
+    return list(map(_without_tokens, values)) if isinstance(values, list) else values
 
 
 def load_recipe(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Recipe:

@@ -2,16 +2,18 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from datasets import Dataset
 from huggingface_hub import cached_assets_path
 from PIL import Image
 
 from vlp_hf.data import load_dataset, undecoded
+from vlp_hf.data.pictures import own_id
 from vlp_hf.data.region_store import RegionStore, extract_regions
 from vlp_hf.data.schema import column_values
 from vlp_hf.data.splits import split_in
@@ -49,6 +51,21 @@ class Rows(Sequence[dict[str, Any]]):
         """What identifies each row's image, or its images together."""
         many = "image_ids" in self.dataset.column_names
         return list(map(tuple, self.column("image_ids"))) if many else self.column("image_id")
+
+    def every_image_id(self) -> Iterator[str]:
+        """The id of each image of each row. It changes whenever the image's file does."""
+        for ids in self.image_ids():
+            yield from ids if isinstance(ids, tuple) else [ids]
+
+    def digest(self) -> str:
+        """Tells whether the rows have changed. Images count by their names, so that a damaged file may be mended."""
+        hasher = xxhash.xxh3_128()
+        for image_id in self.every_image_id():
+            hasher.update(repr(own_id(image_id)).encode())
+        for name in sorted(set(self.dataset.column_names) - {"image", "images", "image_id", "image_ids"}):
+            for value in column_values(self.dataset, name):
+                hasher.update(repr(value).encode())
+        return hasher.hexdigest()
 
     def select(self, indices: Sequence[int]) -> "Rows":
         return replace(self, dataset=self.dataset.select(indices))
@@ -118,9 +135,16 @@ def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any,
     processor.check_source(source.fingerprint)
     folder = Path(cache_dir or cached_assets_path("vlp_hf"), "regions", source.fingerprint)
     extract_regions(source.to(device), rows.dataset, folder, shard=ranks.rank(), num_shards=ranks.count())
+    release_device(processor)
     ranks.wait()
     store = RegionStore(folder)
-    ids = (image_id for each in rows.image_ids() for image_id in (each if isinstance(each, tuple) else [each]))
+    ids = rows.every_image_id()
     if not may_skip and (lost := next((image_id for image_id in ids if image_id not in store), None)):
         raise InputError(store.unreadable.get(lost, f"{folder} lacks {lost}. All nodes must share data.cache_dir."))
     return replace(rows, regions=store)
+
+
+def release_device(processor: Any) -> None:
+    """Move a region source to the CPU. It goes with the collator to the loader's workers, which cannot use CUDA."""
+    if source := getattr(processor, "region_source", None):
+        source.to("cpu")

@@ -1,27 +1,54 @@
 """Running a recipe."""
 
 from collections.abc import Sized
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import transformers
 
-from vlp_hf.training import folder, ranks
+from vlp_hf.training import ranks
 from vlp_hf.training.arguments import parse_settings, training_arguments
+from vlp_hf.training.folder import RunFolder
 from vlp_hf.training.job import Job
 from vlp_hf.training.recipe import Recipe, require_known
+from vlp_hf.training.rows import Rows
 from vlp_hf.training.tasks import detection, fusion
 from vlp_hf.training.trainer import Trainer
+from vlp_hf.writing import saving
 
 
 def train(recipe: Recipe) -> dict[str, Any]:
     """Train, save and score a model. An interrupted run of the same recipe resumes from its last whole checkpoint."""
     check(recipe)
-    args, output_dir = training_arguments(recipe), Path(recipe.output_dir)
-    checkpoint = folder.resume_point(recipe)
+    args = training_arguments(recipe)
+    folder = RunFolder(Path(args.output_dir), recipe)
+    folder.check()
     transformers.set_seed(args.seed)
     job = _prepare(recipe, args)
-    ranks.gather(lambda: folder.claim(recipe) if args.should_save else None)
+    with ExitStack() as locks:
+
+        def claim() -> Path | None:
+            locks.enter_context(folder.locked())
+            return folder.claim(_inputs(job, args), job.model.config.id2label)
+
+        checkpoint = ranks.gather(lambda: claim() if args.should_save else None)[0]
+        results = _run(job, recipe, args, checkpoint)
+        if args.should_save:
+            folder.finish(results)
+    return results
+
+
+def _inputs(job: Job, args: transformers.TrainingArguments) -> dict[str, Any]:
+    """What gives a checkpoint's step its meaning, beside the recipe."""
+    return {
+        "training rows": job.train_dataset.digest() if isinstance(job.train_dataset, Rows) else None,
+        "rows per step": args.train_batch_size * args.gradient_accumulation_steps * args.world_size,
+    }
+
+
+def _run(job: Job, recipe: Recipe, args: transformers.TrainingArguments, checkpoint: Path | None) -> dict[str, Any]:
+    output_dir = Path(args.output_dir)
     trainer = Trainer(
         job.model,
         args,
@@ -36,7 +63,7 @@ def train(recipe: Recipe) -> dict[str, Any]:
         recipe=recipe.described(),
     )
     outcome = trainer.train(resume_from_checkpoint=checkpoint)
-    with folder.saving(output_dir):
+    with saving(output_dir):
         trainer.save_model(_internal_call=True)  # before the evaluation, which may fail
         trainer.save_state()
     results = {
@@ -53,9 +80,6 @@ def train(recipe: Recipe) -> dict[str, Any]:
     if job.eval_dataset is not None:
         results |= trainer.evaluate()
     trainer.save_model()  # again, with its results and what evaluation has tuned; only this one is pushed
-    if args.should_save:
-        with folder.saving(output_dir):
-            folder.finish(output_dir, results)
     return results
 
 

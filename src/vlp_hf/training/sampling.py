@@ -1,6 +1,7 @@
 """An order of rows that lets a CNN do less work."""
 
 import random
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
@@ -8,6 +9,7 @@ from functools import cache
 from torch.utils.data import Sampler
 
 _BATCHES_PER_WINDOW = 64
+_BUCKET_EDGES = (0.9, 1.1)
 
 
 class ImageGroupSampler(Sampler[int]):
@@ -49,10 +51,15 @@ class ImageGroupSampler(Sampler[int]):
         generator.shuffle(groups)
         shuffled = [(first_row, row) for first_row, group in groups for row in group]
         for window in _chunks(shuffled, self.batch_size * _BATCHES_PER_WINDOW):
-            window.sort(key=lambda entry: self.aspect_ratio(entry[0]))
+            window.sort(key=lambda entry: _bucket(self.aspect_ratio(entry[0])))
             batches = _chunks(window, self.batch_size)
             whole = len(window) // self.batch_size  # a short batch stays last
             yield from (row for batch in generator.sample(batches[:whole], whole) + batches[whole:] for _, row in batch)
+
+
+def _bucket(aspect_ratio: float) -> int:
+    """Portrait, square or landscape. A finer order would fill a batch with the same few images in every epoch."""
+    return bisect(_BUCKET_EDGES, aspect_ratio)
 
 
 def _chunks(items: list, size: int) -> list[list]:

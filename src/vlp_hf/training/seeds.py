@@ -6,6 +6,11 @@ from contextlib import contextmanager
 
 import torch
 import xxhash
+from transformers import TrainingArguments
+
+
+def data_seed(args: TrainingArguments) -> int:
+    return args.seed if args.data_seed is None else args.data_seed
 
 
 def seed_for(*place: object) -> int:

@@ -87,6 +87,13 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def _construct_text(loader: _Loader, node: yaml.ScalarNode) -> str:
+    """No shell expands the `~` of a path in a file, or after `data.source=`."""
+    text = loader.construct_scalar(node)
+    return str(Path(text).expanduser()) if text.startswith(("~/", "~\\")) else text
+
+
+_Loader.add_constructor("tag:yaml.org,2002:str", _construct_text)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
 )

@@ -148,6 +148,9 @@ class Trainer(SeededLoading, WholeCheckpoints, HubTrainer):
         with self.accelerator.autocast():
             scores = self.score(self._whole_model().eval(), self.eval_dataset if eval_dataset is None else eval_dataset)
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
+        wanted = self.args.metric_for_best_model
+        if wanted is not None and wanted.removeprefix("eval_") not in scores:
+            raise InputError(f"metric_for_best_model is {wanted}. Choose from {', '.join(scores)}.")
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)  # type: ignore[has-type]
         return metrics

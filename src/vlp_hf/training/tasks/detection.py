@@ -26,6 +26,7 @@ from vlp_hf.training.job import Job
 from vlp_hf.training.recipe import Recipe, Section, require_known
 from vlp_hf.training.rows import Rows, load_evaluation_set
 from vlp_hf.training.sampling import ImageGroupSampler
+from vlp_hf.training.seeds import data_seed
 
 # Extraction settings keep a few good regions. Average precision is measured, as usual, on the whole ranking.
 _SCORING_SETTINGS = {
@@ -100,20 +101,21 @@ def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, CollatorSection]:
 
 def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     start, data, augmentation = parse(recipe)
+    seed = data_seed(args)
     sections = [section for section in data.sets.values() if section is not None]
     sets = [section.load() for section in sections]
     labels, attributes = _vocabularies(data, sets)
     sets = [
-        sample_classes(relabel(dataset, labels, attributes), section.min_instances, args.seed)
+        sample_classes(relabel(dataset, labels, attributes), section.min_instances, seed)
         for section, dataset in zip(sections, sets, strict=True)
     ]
     shares: Any = {"weights": [1] * len(sets)} if data.balance else {"repeats": [each.repeats for each in sections]}
-    train_rows = Rows(mix(sets, seed=args.seed, **shares))
+    train_rows = Rows(mix(sets, seed=seed, **shares))
     eval_rows = data.eval and Rows(relabel(data.eval.load(), labels, attributes)).of_first_images(data.eval.images)
 
     model, processor = _start(start, labels.names, attributes.names if attributes else [])
     collator = DetectionCollator(processor, model.config, **dict(augmentation))
-    sampler = ImageGroupSampler(train_rows.image_ids(), args.train_batch_size, 1, train_rows.aspect_ratio, args.seed)
+    sampler = ImageGroupSampler(train_rows.image_ids(), args.train_batch_size, 1, train_rows.aspect_ratio, seed)
     return Job(
         model, processor, collator, train_rows, eval_rows, lambda model, rows: score(model, processor, rows), sampler
     )

@@ -12,7 +12,7 @@ from huggingface_hub import cached_assets_path
 from transformers import TrainingArguments
 
 from vlp_hf import zoo
-from vlp_hf.checkpoints import open_checkpoint
+from vlp_hf.checkpoints import known_answers, open_checkpoint
 from vlp_hf.checkpoints.answers import read_answers
 from vlp_hf.data import build_answer_vocabulary, load_dataset, mix, scenes
 from vlp_hf.data.regions import RegionColumn
@@ -27,8 +27,9 @@ from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.job import Job
 from vlp_hf.training.predictions import Predictions, Scores
 from vlp_hf.training.recipe import Recipe, Section, parse_fields, require_known
-from vlp_hf.training.rows import Rows, with_regions
+from vlp_hf.training.rows import Rows, release_device, with_regions
 from vlp_hf.training.sampling import ImageGroupSampler
+from vlp_hf.training.seeds import data_seed
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class DataSection(Section):
     texts_per_image: pydantic.PositiveInt = 1  # rows of one image that stay together in a batch
     group_by_shape: bool = True  # fill a batch with images of like shape, for which each process reads all headers
     answers: str | None = None  # a file with the answer list; by default it is built from the training rows
+    fresh_answers: bool = False  # drop the answers that `model.checkpoint` knows and the training rows lack
     min_answer_count: pydantic.PositiveInt = 1
     cache_dir: str | None = None  # for regions and a frozen CNN's features
 
@@ -92,6 +94,10 @@ class DataSection(Section):
     def _has_rows(self) -> Self:
         if self.source is None and (self.eval_split or not self.shards):
             raise ValueError("name a data set in data.source.")
+        if self.weights is not None and not self.mix:
+            raise ValueError("weights has no effect without mix. Set it to null.")
+        if self.answers and self.fresh_answers:
+            raise ValueError("answers names the whole list, so fresh_answers has no effect. Remove one of them.")
         return self
 
 
@@ -101,6 +107,8 @@ def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, Evaluation, dict[s
     require_known(start.config, config_fields, "model.config")
     options = Evaluation.parse(recipe.evaluation, "evaluation")
     options.check_split(data.eval_split)
+    if recipe.task != "vqa" and (data.answers or data.fresh_answers or data.min_answer_count > 1):
+        raise InputError(f"Recipe key data: {recipe.task} has no answers. Remove the settings that are about them.")
     return start, data, options, _collator_options(TASKS[recipe.task], recipe.collator)
 
 
@@ -111,7 +119,7 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     with ranks.main_first():  # the others find its downloads and tables cached
         train_rows = _stream(data, task) if data.shards else _training_rows(data, task, max_unreadable > 0)
         eval_rows = _evaluation_rows(data, task)
-        labels = {"id2label": dict(enumerate(_answers(data, train_rows)))} if recipe.task == "vqa" else {}
+        labels = {"id2label": dict(enumerate(_answers(start, data, train_rows)))} if recipe.task == "vqa" else {}
         model, processor = _start(start, recipe.task, labels)
     if not model.loss_weights:
         raise InputError("Every objective has the weight 0. Give one a weight, such as model.config.mlm_weight=1.")
@@ -125,7 +133,7 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
             collator_options["pool"] = train_rows
         shape = train_rows.aspect_ratio if data.group_by_shape else None
         sampler = ImageGroupSampler(
-            train_rows.image_ids(), args.train_batch_size, data.texts_per_image, shape, args.seed
+            train_rows.image_ids(), args.train_batch_size, data.texts_per_image, shape, data_seed(args)
         )
     if eval_rows is not None:
         eval_rows = with_regions(eval_rows, processor, data.cache_dir, args.device)
@@ -134,7 +142,9 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
         embedder.cache_features(Path(data.cache_dir or cached_assets_path("vlp_hf"), "features"))
 
     def score(model: Any, rows: Rows) -> Scores:
-        return task.predict(model, processor, rows, options).scores()
+        scores = task.predict(model, processor, rows, options).scores()
+        release_device(processor)
+        return scores
 
     collator = task.collator(processor, model.config, **collator_options)
     return Job(model, processor, collator, train_rows, eval_rows, score, sampler, max_unreadable)
@@ -185,8 +195,11 @@ def _start(start: ModelSection, task: str, labels: dict[str, Any]) -> tuple[Any,
     return zoo.create(start.approach or "", task, start.encoder, tokenizer, start.processor, **settings)
 
 
-def _answers(data: DataSection, rows: Rows) -> list[str]:
-    return read_answers(data.answers) if data.answers else build_answer_vocabulary(rows.dataset, data.min_answer_count)
+def _answers(start: ModelSection, data: DataSection, rows: Rows) -> list[str]:
+    if data.answers:
+        return read_answers(data.answers)
+    known = known_answers(start.checkpoint) if start.checkpoint and not data.fresh_answers else []
+    return list(dict.fromkeys([*known, *build_answer_vocabulary(rows.dataset, data.min_answer_count)]))
 
 
 def _collator_options(task: Task, given: dict[str, Any]) -> dict[str, Any]:
