@@ -1,4 +1,4 @@
-"""ViLT-B/32 on a CUDA device beside transformers' own, both in bfloat16. It needs no network."""
+"""ViLT-B/32 on a CUDA device beside transformers' own, both in half precision. It needs no network."""
 
 import argparse
 import random
@@ -21,7 +21,8 @@ from vlp_hf.pipelines.base import FusionPipeline
 from vlp_hf.processing.images import image_files, read_image
 
 SIZES = [(640, 480), (427, 640), (640, 427), (375, 500), (612, 612), (640, 360)]  # common in COCO
-HALF = torch.bfloat16
+HAS_BF16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+HALF = torch.bfloat16 if HAS_BF16 else torch.float16  # a T4 would only emulate bfloat16
 
 
 def blotches(folder):
@@ -90,7 +91,7 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("There is no CUDA device.")
     transformers.logging.disable_progress_bar()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}")
+    print(f"{torch.cuda.get_device_name()}, {HALF}, torch {torch.__version__}, transformers {transformers.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
         files = vilt_pair.copies(image_files(photos) if photos else blotches(scratch), scratch, 256)
         answering = vilt_pair.save(vilt.PEER, Path(scratch, "answering"))
@@ -98,4 +99,4 @@ if __name__ == "__main__":
         time_pipeline(answering, files)
         filling = vilt_pair.save(vilt_training.PEER, Path(scratch, "filling"))
         time_step(filling, files)
-        vilt_training.time_trainer(filling, files, batch_size=64, steps=4, bf16=True)
+        vilt_training.time_trainer(filling, files, batch_size=64, steps=4, bf16=HAS_BF16, fp16=not HAS_BF16)

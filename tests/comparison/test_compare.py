@@ -101,6 +101,26 @@ def test_a_changed_table_is_trained_on_again(compare, trained):
         assert answer in vlp_hf.load(folder)[0].config.label2id
 
 
+def test_a_changed_photo_is_trained_on_or_scored_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, image in zip(("train", "test"), tiny.images(), strict=False):
+        image.save(f"{name}.png")
+    Path("table.csv").write_text("image,question,answer,split\ntrain.png,a star,red,train\ntest.png,a star,red,test\n")
+    stage = {"task": "vqa", "model": {"checkpoint": "start"}, "data": {"source": "table.csv", "eval_split": "test"}}
+    Path("study.yaml").write_text(yaml.safe_dump({"seeds": [0], "variations": {"Mine": {"vqa": stage}}}))
+
+    def plan():
+        trial = Planner(load_study("study.yaml"), Path("output")).trials()[0]
+        return trial.run.folder, trial.scores_file
+
+    folder, scores_file = plan()
+    assert plan() == (folder, scores_file)
+    tiny.images()[2].save("test.png")
+    assert plan()[0] == folder and plan()[1] != scores_file
+    tiny.images()[3].save("train.png")
+    assert plan()[0] != folder
+
+
 @pytest.mark.parametrize(
     "override, message",
     [

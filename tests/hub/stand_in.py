@@ -31,8 +31,9 @@ class Hub(ThreadingHTTPServer):
     def files(self, repo, revision="main"):
         return self.revisions[repo, revision]
 
-    def commit(self, repo, files, branch="main"):
-        files = self.revisions.get((repo, branch), {}) | files
+    def commit(self, repo, files, branch="main", deleted=()):
+        kept = {path: data for path, data in self.revisions.get((repo, branch), {}).items() if path not in deleted}
+        files = kept | files
         self.revisions[repo, branch] = self.revisions[repo, _commit_id(files)] = files
         return _commit_id(files)
 
@@ -99,8 +100,10 @@ class _Handler(BaseHTTPRequestHandler):
         )
 
     def commit(self, repo, branch):
-        added = (line["value"] for line in map(json.loads, self.body.splitlines()) if line["key"] == "file")
-        commit = self.server.commit(repo, {each["path"]: base64.b64decode(each["content"]) for each in added}, branch)
+        lines = [(line["key"], line["value"]) for line in map(json.loads, self.body.splitlines())]
+        added = {each["path"]: base64.b64decode(each["content"]) for kind, each in lines if kind == "file"}
+        deleted = [each["path"] for kind, each in lines if kind == "deletedFile"]
+        commit = self.server.commit(repo, added, branch, deleted)
         self.reply({"commitUrl": f"{self.server.url}/{repo}/commit/{commit}", "commitOid": commit})
 
     def tree(self, repo, revision, folder):

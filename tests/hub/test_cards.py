@@ -4,6 +4,7 @@ import re
 
 import pytest
 import tiny
+import transformers
 from hub.stand_in import TOKEN
 from huggingface_hub import ModelCard
 from transformers import TrainingArguments
@@ -103,3 +104,31 @@ def test_a_recipe_leaves_its_paths_and_secrets_behind_and_stays_text(tmp_path, m
     assert card.data.datasets == ["me/public"] and card.data.eval_results[0].dataset_split == "val"
     prose = re.sub(r"(?ms)^(`{3,})\w+$.*?^\1$|`[^`\n]*`", "", card.text)
     assert "more.csv" in card.text and "<img>" not in prose and "heading" not in prose
+
+
+def test_a_licence_chosen_on_the_hubs_site_joins_our_card_and_stays(hub):
+    hub.commit("me/model", {"README.md": b"---\nlicense: mit\n---\n"})
+    for task in ("captioning", "vqa"):
+        tiny.create("vilt", task)[0].push_to_hub("me/model")
+        card = ModelCard(hub.files("me/model")["README.md"].decode())
+        assert card.data.license == "mit" and "## Use" in card.text
+    assert card.data.pipeline_tag == "visual-question-answering"
+
+
+def test_a_card_that_cannot_be_fetched_is_not_overwritten(hub):
+    model, _ = tiny.create("vilt", "vqa")
+    model.push_to_hub("me/model")
+    ModelCard.load("me/model")  # an unedited copy is now in the cache
+    hub.commit("me/model", {"README.md": b"Edited on the Hub"})
+    hub.refused = {"README.md"}
+    with pytest.raises(OSError):
+        model.push_to_hub("me/model")
+    assert hub.files("me/model")["README.md"] == b"Edited on the Hub"
+
+
+@pytest.mark.parametrize("task", [None, *tiny.TASKS])
+def test_the_pipeline_that_the_hub_offers_for_a_cards_tag_runs(task, tmp_path):
+    tag = save(tiny.create("vilt", task)[0], tmp_path).data.pipeline_tag
+    assert tag == ("visual-question-answering" if task == "vqa" else "other")
+    if tag != "other":
+        assert transformers.pipeline(tag, model=str(tmp_path))(tiny.images()[0], "a star")[0]["score"] > 0

@@ -182,3 +182,33 @@ def test_a_failed_download_of_the_default_model_says_what_to_do(hub):
             vlp_hf.pipeline(model=name)
     hub.refused = set()
     assert answers(None) == approx(scores(transformers.pipeline("vqa")(tiny.images()[0], QUESTION)))
+
+
+def test_new_weights_replace_old_ones_however_either_is_sharded(hub, tmp_path):
+    for spread, size in [(0.2, "1GB"), (0.1, "40KB"), (0.3, "1GB")]:
+        model, processor = tiny.create("vilt", "vqa", initializer_range=spread)
+        model.push_to_hub("me/model", max_shard_size=size)
+        model.save_pretrained(tmp_path / "saved", max_shard_size=size)
+        assert answers("me/model") == answers(tmp_path / "saved", processor=processor) == approx(answers(model))
+    assert not [name for name in hub.files("me/model") if name.startswith("model-")]
+
+
+def test_a_pull_request_against_a_branch_is_refused_before_the_branch_is_made(hub):
+    with pytest.raises(InputError, match="Drop create_pr or revision"):
+        tiny.create("vilt")[0].push_to_hub("me/model", revision="other", create_pr=True)
+    assert ("me/model", "other") not in hub.revisions
+
+
+def test_a_wrong_name_a_broken_cache_and_no_connection_are_told_apart(hub, tmp_path, monkeypatch):
+    tiny.create("vilt", "vqa")[0].push_to_hub("me/model")
+    hub.commit("me/empty", {"notes.txt": b"nothing"})
+    (tmp_path / "file").touch()
+    for name, cause in {"me/missing": "neither a folder nor a model", "me/empty": "has no config"}.items():
+        with pytest.raises(InputError, match=cause):
+            vlp_hf.load(name)
+    with pytest.raises(InputError, match=r"^Cannot write me/model to the cache.*$"):
+        vlp_hf.load("me/model", cache_dir=tmp_path / "file")
+    transformers.AutoConfig.from_pretrained("me/model")  # which leaves the weights out of the cache
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match=r"^Cannot download me/model.*HF_HUB_OFFLINE\.$"):
+        vlp_hf.load("me/model")

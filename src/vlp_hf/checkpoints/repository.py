@@ -1,12 +1,15 @@
 """The files of a model, in a folder or on the Hub."""
 
+import errno
 import json
+import sys
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers.utils import cached_file
@@ -16,6 +19,7 @@ from vlp_hf.checkpoints.pickles import read_torch_file
 from vlp_hf.errors import InputError
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_CACHE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 
 def split_hub_options(kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -38,9 +42,35 @@ class Repository:
         try:
             path = cached_file(self.name, filename, _raise_exceptions_for_missing_entries=False, **self.hub_options)
         except (OSError, HFValidationError) as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"{self.name} is neither a folder nor a model that the Hub serves: {cause}") from error
+            raise InputError(self._describe(error)) from error
         return None if path is None else Path(path)
+
+    def _describe(self, error: Exception) -> str:
+        """A failed download in one line, which tells a wrong name from a failure of the cache or the network."""
+        cause = error.__cause__ or error
+        if isinstance(cause, RepositoryNotFoundError | RevisionNotFoundError | HFValidationError):
+            return f"{self.name} is neither a folder nor a model that the Hub serves: {str(error).splitlines()[0]}"
+        detail = " ".join(str(cause).split())
+        if isinstance(cause, OSError) and cause.errno in _CACHE_FAILURES:
+            return (
+                f"Cannot write {self.name} to the cache: {detail}. Free space there, or set HF_HOME to another place."
+            )
+        return f"Cannot download {self.name}: {detail}"
+
+    def _lack(self, filename: str, message: str) -> InputError:
+        """The error for a missing file, which is `message` only if the file is known not to exist."""
+        if Path(self.name).is_dir() or self._is_known_to_lack(filename):
+            return InputError(message)
+        return InputError(
+            f"Cannot download {self.name}, which is neither a folder nor whole in the cache. "
+            "Check the name, the connection and HF_HUB_OFFLINE."
+        )
+
+    def _is_known_to_lack(self, filename: str) -> bool:
+        options = self.hub_options
+        path = PurePosixPath(options.get("subfolder") or "", filename)
+        cached = try_to_load_from_cache(self.name, str(path), options.get("cache_dir"), options.get("revision"))
+        return cached is _CACHED_NO_EXIST
 
     def json(self, filename: str) -> dict[str, Any]:
         """A JSON file's contents, which are empty if there is no such file."""
@@ -53,11 +83,7 @@ class Repository:
     def config(self) -> dict[str, Any]:
         if config := self.json("config.json"):
             return config
-        if Path(self.name).is_dir():
-            raise InputError(f"{self.name} has no config.json. Name a model's folder or its id on the Hub.")
-        raise InputError(
-            f"{self.name} is not a folder, and the Hub gave no config.json for it. Check the name and the connection."
-        )
+        raise self._lack("config.json", f"{self.name} has no config.json. Name a model's folder or its id on the Hub.")
 
     def weights(self) -> Weights:
         for filename in ("model.safetensors", "pytorch_model.bin"):
@@ -65,12 +91,13 @@ class Repository:
                 return self._read_shard(filename)
             if shards := set(self.json(f"{filename}.index.json").get("weight_map", {}).values()):
                 return {key: tensor for shard in sorted(shards) for key, tensor in self._read_shard(shard).items()}
-        raise InputError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
+        raise self._lack("pytorch_model.bin", f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
 
     def _read_shard(self, filename: str) -> Weights:
         if (path := self.file(filename)) is None:
-            raise InputError(f"{self.name} lacks {filename}, which its index lists.")
+            raise self._lack(filename, f"{self.name} lacks {filename}, which its index lists.")
+        backend = "pread" if sys.platform == "win32" else "mmap"  # Windows cannot replace a file that is mapped
         try:
-            return load_file(path) if filename.endswith(".safetensors") else read_torch_file(path)
+            return load_file(path, backend=backend) if filename.endswith(".safetensors") else read_torch_file(path)
         except SafetensorError as error:
             raise InputError(f"{path} is cut short or damaged: {error}") from error

@@ -36,7 +36,7 @@ class Entry:
         self.models.setdefault(task, []).append(model)
 
     def values(self, metric: Metric) -> list[float]:
-        return [scores[metric.key] for scores in self.scores.get(metric.task, ())]
+        return [scores[metric.key] for scores in self.scores.get(metric.task, ()) if metric.key in scores]
 
     def interval(self, metric: Metric) -> tuple[float, float]:
         """The first seed's 95% bootstrap interval over the examples."""

@@ -20,8 +20,10 @@ from vlp_hf.training import Recipe, evaluate, ranks, train
 from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.folder import RESULTS_FILE
 from vlp_hf.training.recipe import require_known
+from vlp_hf.training.rows import Rows, load_evaluation_set
 from vlp_hf.training.run import check
 from vlp_hf.training.settings import merge
+from vlp_hf.training.tasks.fusion import TASKS
 from vlp_hf.writing import write_whole
 
 _QUIET = {"training": {"logging_strategy": "no"}}
@@ -81,7 +83,7 @@ class Planner:
     study: Study
     output: Path
     runs: dict[str, Run] = field(default_factory=dict)  # by digest
-    stamps: dict[str, str] = field(default_factory=dict)  # by path
+    stamps: dict[str, str] = field(default_factory=dict)  # by path, or by what loads a table
 
     def trials(self) -> list[Trial]:
         """Every trial. All recipes are read here, so that a mistake in the last one does not wait for the first."""
@@ -104,7 +106,8 @@ class Planner:
         require_known(scoring, _SCORING_KEYS)
         if variation == NO_FUSION and run.recipe.task == "retrieval":
             scoring["rerank_weight"] = 0  # the embeddings' own ranking
-        return Trial(variation, seed, run, scoring, f"scores-{self._digest(scoring)}.json")
+        photos = self._photos(run.recipe.task, scoring["source"], scoring["split"], scoring["data_options"])
+        return Trial(variation, seed, run, scoring, f"scores-{self._digest(scoring, photos)}.json")
 
     def _run(self, variation: str, stages: Stages, trail: tuple[str, ...], seed: int) -> Run:
         """The run of the last stage of `trail`, whose other stages wait for it."""
@@ -124,7 +127,7 @@ class Planner:
             check(recipe)
         except InputError as error:
             raise InputError(f"In the stage {name} of {variation}: {error}") from error
-        if (digest := self._digest(recipe.described())) not in self.runs:
+        if (digest := self._digest(recipe.described(), self._training_photos(recipe))) not in self.runs:
             label = re.sub(r"\W+", "-", f"{variation} {name} {seed}".lower()).strip("-")
             found = (self.output / "runs").glob(f"*-{digest}")
             recipe.output_dir = str(next(found, self.output / "runs" / f"{label[-80:]}-{digest}"))
@@ -140,9 +143,28 @@ class Planner:
     def _resolved(self, values: Any, lookup: Callable[[str], str]) -> Any:
         return _map_leaves(values, lambda _, leaf: lookup(leaf[1:]) if str(leaf).startswith("$") else leaf)
 
-    def _digest(self, values: dict[str, Any]) -> str:
+    def _digest(self, values: dict[str, Any], photos: str) -> str:
         described = json.dumps(_map_leaves(values, self._identity), sort_keys=True)
-        return xxhash.xxh3_64_hexdigest(described.encode())[:12]
+        return xxhash.xxh3_64_hexdigest((described + photos).encode())[:12]
+
+    def _training_photos(self, recipe: Recipe) -> str:
+        data = recipe.data
+        corpora = [data | {"split": data.get("train_split", "train")}, *data.get("mix", ())]
+        return "".join(
+            self._photos(recipe.task, each.get("source"), each.get("split", "train"), each.get("options"))
+            for each in corpora
+        )
+
+    def _photos(self, task: str, source: str | None, split: str | None, options: dict[str, Any] | None) -> str:
+        """The present state of the images that a local table names, wherever they lie."""
+        if task not in TASKS or source is None or source == "scenes" or not Path(source).exists():
+            return ""
+        options = {"missing_images": "keep"} | (options or {})
+        key = json.dumps([TASKS[task].data_task, source, split, options], sort_keys=True)
+        if key not in self.stamps:
+            rows = Rows(load_evaluation_set(source, TASKS[task].data_task, split, options))
+            self.stamps[key] = xxhash.xxh3_64_hexdigest(" ".join(dict.fromkeys(rows.every_image_id())).encode())
+        return self.stamps[key]
 
     def _identity(self, key: str, leaf: Any) -> Any:
         """An earlier run counts by its digest, and a user's file or folder by its present state."""

@@ -13,7 +13,7 @@ THIS_FOLDER = "."
 
 class _Task(NamedTuple):
     purpose: str
-    tag: str  # the nearest in the Hub's fixed list
+    tag: str  # the Hub offers `transformers.pipeline(tag)`, so it is "other" where that fails
     pipeline: str = ""
     arguments: str = ""
     limit: str = ""
@@ -21,9 +21,9 @@ class _Task(NamedTuple):
 
 _MASKED = 'image, "a photo of a [MASK]"'
 _TASKS = {
-    None: _Task("without a head", "feature-extraction"),
-    "pretraining": _Task("with its pretraining heads", "fill-mask", "visual-fill-mask", _MASKED),
-    "masked_lm": _Task("for filling in masked words", "fill-mask", "visual-fill-mask", _MASKED),
+    None: _Task("without a head", "other"),
+    "pretraining": _Task("with its pretraining heads", "other", "visual-fill-mask", _MASKED),
+    "masked_lm": _Task("for filling in masked words", "other", "visual-fill-mask", _MASKED),
     "vqa": _Task(
         "for visual question answering",
         "visual-question-answering",
@@ -39,14 +39,14 @@ _TASKS = {
     ),
     "retrieval": _Task(
         "for image-text retrieval",
-        "zero-shot-image-classification",
+        "other",
         "image-text-matching",
         'image, ["something red", "something blue"]',
         "Its scores rank pairs, and are not calibrated probabilities.",
     ),
     "captioning": _Task(
         "for image captioning",
-        "image-to-text",
+        "other",
         "image-captioning",
         "image",
         "A caption may name things that the image does not show.",

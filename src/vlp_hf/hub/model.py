@@ -11,14 +11,16 @@ from weakref import WeakKeyDictionary
 
 from transformers import AutoImageProcessor
 
+from vlp_hf.errors import InputError
 from vlp_hf.hub import readme, remote_code
 from vlp_hf.hub.card import THIS_FOLDER, card_text
 from vlp_hf.hub.history import Event, record
-from vlp_hf.hub.upload import create_repo, upload
+from vlp_hf.hub.upload import WEIGHT_FILES, create_repo, upload
+from vlp_hf.writing import draft_folder
 
 logger = logging.getLogger(__name__)
 
-_PUSH_OPTIONS = ("repo_id", "private", "token", "commit_message", "create_pr")
+_PUSH_OPTIONS = ("repo_id", "private", "token", "revision", "commit_message", "create_pr")
 # Apart from the models, so that a copy of one does not copy a region source too.
 _PROCESSORS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -62,13 +64,23 @@ class HubModel:
     ) -> None:
         """As in transformers, with a card and the file through which the Auto classes find this package."""
         pushing = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
+        if pushing and not push_to_hub:
+            raise InputError(f"{min(pushing)} has no effect without push_to_hub=True.")
         self.config.auto_map = remote_code.auto_map("AutoConfig", "AutoProcessor", "AutoImageProcessor")
         vars(self.config).pop("untrained_weights", None)
         if self.untrained_weights:  # so that pipelines still refuse them after loading
             self.config.untrained_weights = sorted(self.untrained_weights)
-        super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]
         if not is_main_process:
+            super().save_pretrained(save_directory, is_main_process=False, **kwargs)  # type: ignore[misc]
             return
+        folder = Path(save_directory)
+        with draft_folder(folder) as draft:  # a model that is there stays until this one is whole
+            super().save_pretrained(draft, **kwargs)  # type: ignore[misc]
+            written = {path.name for path in draft.iterdir()}
+        if not written.isdisjoint(WEIGHT_FILES):  # whole weights that stayed would be loaded in place of new shards
+            for path in [path for pattern in WEIGHT_FILES for path in folder.glob(pattern)]:
+                if path.name not in written:
+                    path.unlink()
         remote_code.save(save_directory)
         self.write_card(save_directory)
         if push_to_hub:

@@ -90,7 +90,7 @@ def _read(file: Path, fingerprint: str) -> dict[Entry, Tensor]:
     if not file.exists():
         return {}
     try:
-        with safe_open(file, "pt") as saved:
+        with safe_open(file, "pt", backend="pread") as saved:  # Windows cannot replace a file that is mapped
             about = saved.metadata() or {}
             if about.get("format") != _FORMAT:
                 raise SafetensorError("it is another kind of safetensors file")
