@@ -1,7 +1,9 @@
 """Images and texts in the forms that people bring."""
 
 import io
+import struct
 import warnings
+import zlib
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 from PIL import Image
 
 import vlp_hf
+from vlp_hf.processing.images import image_files, read_image
 
 PICTURE = tiny.images()[0]
 
@@ -52,6 +55,8 @@ FILES = {
     "cmyk": (encoded(PICTURE.convert("CMYK"), "TIFF"), PICTURE),
     "grey": (encoded(GREY, "PNG"), GREY.convert("RGB")),
     "16-bit": (encoded(Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257), "PNG"), GREY.convert("RGB")),
+    "8 bits in 16": (encoded(Image.fromarray(np.asarray(GREY).astype(np.uint16)), "PNG"), GREY.convert("RGB")),
+    "8 bits in 32": (encoded(Image.fromarray(np.asarray(GREY).astype(np.int32)), "TIFF"), GREY.convert("RGB")),
     "animated": (encoded(PALETTE, "GIF", save_all=True, append_images=[GREY]), PALETTE.convert("RGB")),
     "webp": (encoded(PICTURE, "WEBP", lossless=True), PICTURE),
 }
@@ -64,6 +69,27 @@ def test_a_file_gives_what_a_person_sees_in_every_form(processor, kind, tmp_path
     expected = processor(seen, "")["pixel_values"]
     for form in (data, path, str(path), Image.open(path), {"path": str(path), "bytes": None}):
         assert torch.equal(processor(form, "")["pixel_values"], expected)
+
+
+def test_a_heic_photo_is_found_and_read_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PICTURE.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "IMG_1.HEIC", quality=95, exif=exif.tobytes())
+    (file,) = image_files(tmp_path)
+    assert np.abs(np.asarray(read_image(file), float) - np.asarray(PICTURE)).mean() < 3
+
+
+def test_a_deep_colour_file_that_would_turn_black_is_refused():
+    def png(level):
+        header = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+        chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(struct.pack(">B3H", 0, level, level, level)), b"IEND"]
+        framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
+        return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+    assert read_image(png(65535)).getpixel((0, 0)) == (255, 255, 255)
+    assert read_image(png(4095), bit_depth=16).getpixel((0, 0)) == (15, 15, 15)
+    with pytest.raises(vlp_hf.InputError, match="16-bit colour file"):
+        read_image(png(4095))
 
 
 def test_arrays_and_tensors(processor):

@@ -11,7 +11,6 @@ from torchvision.ops import clip_boxes_to_image
 
 from vlp_hf.errors import InputError
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor, scale_boxes
-from vlp_hf.processing.images import read_image
 
 _ATTRIBUTE_SLOTS = 16
 
@@ -40,7 +39,7 @@ class DetectionCollator:
     def _prepare(self, row: Mapping[str, Any]) -> tuple[Image.Image, dict[str, Tensor]]:
         if "image" not in row or "objects" not in row:
             raise InputError(f"A row needs image and objects, but has {list(row)}. Set remove_unused_columns=False.")
-        original, objects = read_image(row["image"]), self._number(row["objects"])
+        original, objects = self.image_processor.read(row["image"]), self._number(row["objects"])
         edge = self.shortest_edges[int(torch.randint(len(self.shortest_edges), ()))] if self.shortest_edges else None
         picture = self.image_processor.resize_picture(original, edge)
         boxes = scale_boxes(objects["boxes"], original.size, picture.size)

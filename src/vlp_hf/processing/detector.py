@@ -21,6 +21,7 @@ class _Settings(TypedDict, total=False):
     longest_edge: int
     image_mean: Sequence[float]
     image_std: Sequence[float]
+    bit_depth: int | None
 
 
 class VinVLDetectorImageProcessor(BaseImageProcessor):
@@ -35,6 +36,7 @@ class VinVLDetectorImageProcessor(BaseImageProcessor):
         longest_edge: int = 1000,
         image_mean: Sequence[float] = (103.530, 116.280, 123.675),
         image_std: Sequence[float] = (1.0, 1.0, 1.0),
+        bit_depth: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -44,12 +46,16 @@ class VinVLDetectorImageProcessor(BaseImageProcessor):
             )
         self.shortest_edge, self.longest_edge = shortest_edge, longest_edge
         self.image_mean, self.image_std = list(image_mean), list(image_std)
+        self.bit_depth = bit_depth
+
+    def read(self, image: ImageSource) -> Image.Image:
+        return read_image(image, bit_depth=self.bit_depth)
 
     def preprocess(
         self, images: ImageSource | list[ImageSource], boxes: Any = None, return_tensors: str | None = "pt"
     ) -> BatchFeature:
         """The model's inputs. `boxes` holds, for each image, x1, y1, x2, y2 in its own pixels."""
-        pictures = [read_image(image) for image in (images if isinstance(images, list | tuple) else [images])]
+        pictures = [self.read(image) for image in (images if isinstance(images, list | tuple) else [images])]
         resized = [self.resize_picture(picture) for picture in pictures]
         inputs = BatchFeature(self.stack(resized), tensor_type=return_tensors)
         if boxes is not None:

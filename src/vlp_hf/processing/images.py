@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -11,8 +12,10 @@ import numpy as np
 import torch
 import xxhash
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
 
 from vlp_hf.errors import InputError
+from vlp_hf.processing.bit_depth import require_high_bytes_suffice, to_8_bits
 
 ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor | Mapping[str, Any]
 
@@ -22,7 +25,9 @@ MAX_PIXELS = 150_000_000
 _FULL_SIZES = "vlp_hf.full_sizes"  # in the `info` of a picture decoded at reduced scale, by its size either way up
 _LARGE_PIXELS = 2_000_000  # the photos of data sets are smaller
 _CHANNEL_COUNTS = (1, 3, 4)
-_UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl")  # reported as unreadable, rather than passed over
+_UNSUPPORTED_SUFFIXES = (".jxl",)  # reported as unreadable, rather than passed over
+
+register_heif_opener()  # HEIC, the iPhone's format
 
 
 class UnreadableImage(InputError):
@@ -31,28 +36,33 @@ class UnreadableImage(InputError):
     source: Any = None
 
 
-def read_image(source: ImageSource, output_size: SizeRule | None = None) -> Image.Image:
+def read_image(source: ImageSource, output_size: SizeRule | None = None, bit_depth: int | None = None) -> Image.Image:
     """Read a path, file bytes, PIL image, array, tensor or undecoded `datasets` image as RGB.
 
-    EXIF rotation is applied, transparency is blended onto white, 16-bit levels are scaled to 8 bits and floats
-    mean 0..1. An animation gives its first frame. Given the `output_size` that it will be resized to, a very large
-    JPEG file is decoded at a half, quarter or eighth of its size, as long as that is twice what is needed.
+    EXIF rotation is applied, transparency is blended onto white, and floats mean 0..1. An animation gives its
+    first frame.
+
+    Args:
+        output_size: the size that the image will be resized to. A very large JPEG file is then decoded at a half,
+            quarter or eighth of its size, as long as that is twice what is needed.
+        bit_depth: the bits that an image of integers wider than 8 bits uses, such as 12. By default it is 8 if its
+            levels stay within 0..255, and 16 if they need more than 14 bits. Anything between is refused.
     """
     if isinstance(source, np.ndarray | torch.Tensor):
-        source = _from_array(source)
+        source = _from_array(source, bit_depth)
     if not isinstance(source, str | PathLike | bytes | Image.Image | Mapping):
         raise InputError(f"An image must be a path, bytes, a PIL image or an array, not {type(source).__name__}.")
     try:
         if isinstance(source, Image.Image):
             _require_size(source)
-            return _to_rgb(ImageOps.exif_transpose(source))
+            return _to_rgb(source, bit_depth, in_place=False)
         file = (source.get("bytes") or source["path"]) if isinstance(source, Mapping) else source
         with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
             _require_size(image)
-            if output_size is not None and image.width * image.height > _LARGE_PIXELS:
+            is_jpeg = image.format in ("JPEG", "MPO")
+            if output_size is not None and is_jpeg and image.width * image.height > _LARGE_PIXELS:
                 _reduce(image, output_size)
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return _to_rgb(image, bit_depth, in_place=True)
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
@@ -87,17 +97,23 @@ def size_before_reduction(image: Image.Image) -> tuple[int, int] | None:
     return image.info.get(_FULL_SIZES, {}).get(image.size)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        image = _from_array(np.asarray(image))
-    elif image.mode.startswith("I"):
-        image = _from_array(np.asarray(image).clip(0, 65535).astype(np.uint16))
+def _to_rgb(image: Image.Image, bit_depth: int | None, in_place: bool) -> Image.Image:
+    is_16_bit_file = any(re.search(r";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", ()))
+    image = ImageOps.exif_transpose(image, in_place=in_place) or image
+    if _is_wide(image):
+        image = _from_array(np.asarray(image), bit_depth)
+    elif is_16_bit_file:
+        require_high_bytes_suffice(int(np.asarray(image.convert("RGB")).max()), bit_depth)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
+def _is_wide(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _from_array(array: np.ndarray | torch.Tensor, bit_depth: int | None) -> Image.Image:
     # Where a shape reads both ways, as (3, 5, 3) does, each library's own convention decides.
     channel_axes = (-1, 0)
     if isinstance(array, torch.Tensor):
@@ -107,12 +123,7 @@ def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
     axes = [axis for axis in channel_axes if array.ndim == 3 and array.shape[axis] in _CHANNEL_COUNTS]
     if not axes or not array.size:
         raise InputError(f"An image array needs a height, a width and 1, 3 or 4 channels; got shape {array.shape}.")
-    array = np.moveaxis(array, axes[0], -1)
-    if array.dtype != np.uint8:
-        white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
-        if not (array.min() >= 0 and array.max() <= white):
-            raise InputError(f"A {array.dtype} image must hold 0..{white}; got {array.min()}..{array.max()}.")
-        array = np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
+    array = to_8_bits(np.moveaxis(array, axes[0], -1), bit_depth)
     return Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)
 
 
@@ -124,6 +135,13 @@ def image_key(source: ImageSource) -> Hashable:
         return image_key(source.get("bytes") or source["path"])
     if isinstance(source, bytes):
         return xxhash.xxh3_128_digest(source)
+    # Deep images count by their own levels, as only a processor knows how to scale them.
+    if isinstance(source, torch.Tensor):
+        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+    if isinstance(source, np.ndarray):
+        return source.shape, str(source.dtype), xxhash.xxh3_128_digest(source.tobytes())
+    if isinstance(source, Image.Image) and _is_wide(source):
+        return image_key(np.asarray(ImageOps.exif_transpose(source)))
     image = read_image(source)
     return image.size, xxhash.xxh3_128_digest(image.tobytes())
 
