@@ -1,4 +1,4 @@
-"""Greedy and beam search over an encoder that fills in one [MASK] at a time."""
+"""Greedy search, sampling and beam search over an encoder that fills in one [MASK] at a time."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,14 @@ from transformers import DynamicCache
 from transformers.utils import ModelOutput
 
 from vlp_hf.modeling.fusion import FusionModel
+from vlp_hf.modeling.generation import Constraints
 from vlp_hf.modeling.packing import AttentionLayout, Packing, left_aligned
 
 
 @dataclass
 class Captions(ModelOutput):
-    sequences: Tensor  # (batch, max_length)
-    sequences_scores: Tensor | None = None  # (batch,)
+    sequences: Tensor  # (batch * num_return_sequences, max_length)
+    sequences_scores: Tensor | None = None  # (batch * num_return_sequences,)
 
 
 class Decoder:
@@ -51,59 +52,82 @@ class Decoder:
         self.sequences = torch.cat([self.sequences.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
 
     def close(self, sequences: Tensor, max_length: int) -> Tensor:
-        """End `sequences` `(batch, length)` with [SEP] and pad them."""
+        """End `sequences` `(batch, beams, length)` with [SEP] and pad them."""
         ended = nn.functional.pad(sequences, (0, 1), value=self.config.eos_token_id)
-        return nn.functional.pad(ended, (0, max_length - ended.shape[1]), value=self.config.pad_token_id or 0)
+        return nn.functional.pad(ended, (0, max_length - ended.shape[-1]), value=self.config.pad_token_id or 0)
 
 
-def greedy_search(decoder: Decoder, max_length: int) -> Captions:
-    """Take the likeliest token until [SEP]. The score is the mean log-probability of the tokens taken."""
-    best = _Best(decoder, max_length)
-    total = torch.zeros_like(best.scores)
-    for length in range(1, max_length):
-        log_probability, token = decoder.log_probabilities()[:, 0].max(-1)
-        total += log_probability
-        ends = (token == decoder.config.eos_token_id) | (length == max_length - 1)
-        best.offer(decoder.sequences[:, 0], torch.where(ends & best.scores.isinf(), total / length, -torch.inf))
-        if best.scores.isfinite().all():
+def greedy_or_sample(decoder: Decoder, constraints: Constraints) -> Captions:
+    """Take the likeliest token, or draw one, until [SEP]. The score is the mean log-probability of the tokens taken."""
+    batch, beams, _ = decoder.sequences.shape
+    options, warpers = constraints.options, constraints.options.warpers()
+    best = _Best(decoder, constraints)
+    totals = torch.zeros_like(best.scores)
+    done = torch.zeros_like(totals, dtype=torch.bool)
+    parents = torch.arange(beams, device=totals.device).expand(batch, -1)  # samples go their own ways
+    for length in range(1, constraints.max_length):
+        scores = constraints.apply(decoder.sequences, decoder.log_probabilities())
+        if options.do_sample:
+            warped = warpers(decoder.sequences.flatten(0, 1), scores.flatten(0, 1))
+            tokens = warped.softmax(-1).multinomial(1).view(batch, beams)
+        else:
+            tokens = scores.argmax(-1)
+        totals += scores.gather(2, tokens[..., None])[..., 0]
+        ends = (tokens == decoder.config.eos_token_id) | constraints.is_last(length)
+        best.offer(
+            decoder.sequences, torch.where(ends & ~done, totals / constraints.num_new_tokens(length), -torch.inf)
+        )
+        done |= ends
+        if done.all():
             break
-        decoder.advance(torch.zeros_like(token)[:, None], token[:, None])
-    return Captions(best.sequences, best.scores)
+        decoder.advance(parents, tokens)
+    return best.captions()
 
 
-def beam_search(decoder: Decoder, max_length: int, length_penalty: float) -> Captions:
+def beam_search(decoder: Decoder, constraints: Constraints) -> Captions:
     """OSCAR's beam search. A caption scores its summed log-probability over `length ** length_penalty`."""
     batch, beams, _ = decoder.sequences.shape
-    best = _Best(decoder, max_length)
+    penalty = constraints.options.length_penalty
+    longest = constraints.num_new_tokens(constraints.max_lengths - 1)
+    best = _Best(decoder, constraints)
     totals = best.scores.new_full((batch, beams), -torch.inf)
     totals[:, 0] = 0  # all beams start alike, so only one counts
-    done = torch.zeros_like(best.scores, dtype=torch.bool)
-    for length in range(1, max_length):
-        extended = totals[..., None] + decoder.log_probabilities()
-        sums, choices = extended.flatten(1).topk(2 * beams)
-        parents, tokens = choices // extended.shape[-1], choices % extended.shape[-1]
-        done |= best.scores >= sums[:, 0] / (max_length - 1) ** length_penalty
+    done = torch.zeros_like(longest, dtype=torch.bool)
+    for length in range(1, constraints.max_length):
+        scores = constraints.apply(decoder.sequences, decoder.log_probabilities())
+        is_last = constraints.is_last(length)
+        if is_last.any():  # [SEP] replaces the last token, so a beam's other choices would repeat its caption
+            scores = scores.masked_fill(is_last[..., None] & (scores < scores.amax(2, keepdim=True)), -torch.inf)
+        sums, choices = (totals[..., None] + scores).flatten(1).topk(2 * beams)
+        parents, tokens = choices // scores.shape[-1], choices % scores.shape[-1]
+        done |= best.scores[:, -1:] >= sums[:, :1] / longest**penalty
         if done.all():
             break
         # Walk down the candidates until `beams` go on. Those that end on the way are finished captions.
-        ends = (tokens == decoder.config.eos_token_id) | (length == max_length - 1)
-        finished = ends & ((~ends).cumsum(1) < beams) & ~done[:, None]
-        score, place = torch.where(finished, sums / length**length_penalty, -torch.inf).max(1, keepdim=True)
-        best.offer(decoder.sequences.take_along_dim(parents.gather(1, place)[..., None], 1)[:, 0], score[:, 0])
+        ends = (tokens == decoder.config.eos_token_id) | is_last
+        finished = ends & ((~ends).cumsum(1) < beams) & ~done
+        candidates = decoder.sequences.take_along_dim(parents[..., None], 1)
+        best.offer(candidates, torch.where(finished, sums / constraints.num_new_tokens(length) ** penalty, -torch.inf))
         totals, live = sums.masked_fill(ends, -torch.inf).topk(beams)
         decoder.advance(parents.gather(1, live), tokens.gather(1, live))
-    return Captions(best.sequences, best.scores)
+    return best.captions()
 
 
 class _Best:
-    """The best finished caption of each image."""
+    """The best finished captions of each image, best first."""
 
-    def __init__(self, decoder: Decoder, max_length: int) -> None:
-        self.decoder = decoder
-        self.sequences = decoder.close(decoder.sequences[:, 0], max_length)
-        self.scores = torch.full((len(self.sequences),), -torch.inf, device=self.sequences.device)
+    def __init__(self, decoder: Decoder, constraints: Constraints) -> None:
+        self.decoder, self.max_length = decoder, constraints.max_length
+        self.count = constraints.options.num_return_sequences
+        self.sequences = decoder.close(decoder.sequences[:, : self.count], self.max_length)
+        self.scores = torch.full(self.sequences.shape[:2], -torch.inf, device=self.sequences.device)
 
     def offer(self, sequences: Tensor, scores: Tensor) -> None:
-        closed = self.decoder.close(sequences, self.sequences.shape[1])
-        self.sequences = torch.where((scores > self.scores)[:, None], closed, self.sequences)
-        self.scores = torch.maximum(scores, self.scores)
+        """Consider `sequences` `(batch, candidates, length)`, of which the unfinished ones score minus infinity."""
+        sequences = torch.cat([self.sequences, self.decoder.close(sequences, self.max_length)], 1)
+        scores, order = torch.cat([self.scores, scores], 1).sort(dim=1, descending=True, stable=True)
+        self.scores = scores[:, : self.count]
+        self.sequences = sequences.take_along_dim(order[:, : self.count, None], 1)
+
+    def captions(self) -> Captions:
+        return Captions(self.sequences.flatten(0, 1), self.scores.flatten())

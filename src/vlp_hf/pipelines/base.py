@@ -1,9 +1,11 @@
 """What the pipelines share."""
 
 import inspect
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from os import PathLike
 from typing import Any, ClassVar
@@ -21,6 +23,8 @@ from vlp_hf.pipelines.inputs import Item, fetched, items_of
 # What `transformers.pipeline` passes on after it has used them.
 _SPENT_OPTIONS = ("local_files_only", "trust_remote_code")
 _TEXT_FIELDS = ("text", "question", "caption", "statement")
+_PROCESSOR_PARTS = ("tokenizer", "image_processor", "feature_extractor")
+_MPS_LOCK = threading.RLock()  # two threads on MPS can abort the process
 
 
 class BatchPipeline(Pipeline):
@@ -32,6 +36,7 @@ class BatchPipeline(Pipeline):
 
     fields: ClassVar[tuple[str, ...]] = ("image",)  # the image's, then the text's if there is one
     default_batch_size: ClassVar[int] = 8
+    more_options: ClassVar[tuple[str, ...]] = ()  # those that `_forward` takes as `**options`
 
     _load_processor = _load_image_processor = _load_feature_extractor = _load_tokenizer = _load_video_processor = False
 
@@ -44,34 +49,51 @@ class BatchPipeline(Pipeline):
         raise NotImplementedError
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
-        known = list(inspect.signature(self._forward).parameters)[1:]
+        for_preprocess, for_forward = _options_of(self.preprocess), [*_options_of(self._forward), *self.more_options]
+        known = [*for_preprocess, *for_forward]
         if unknown := options.keys() - known:
             raise InputError(
                 f"This pipeline takes {', '.join([*self.fields, 'batch_size', *known])}, not {min(unknown)}."
             )
         options = {name: value for name, value in options.items() if value is not None}
         _require_count("top_k", options.get("top_k", 1))
-        return {}, options, {}
+        preprocessing = {name: options.pop(name) for name in for_preprocess if name in options}
+        return preprocessing, options, {}
 
     def __call__(self, *args: Any, batch_size: int | None = None, num_workers: int | None = None, **kwargs: Any) -> Any:
         if len(args) > len(self.fields):
             raise InputError(f"This pipeline takes {' and '.join(self.fields)}. Give its options by name.")
         given = dict(zip(self.fields, args, strict=False))
         given |= {name: kwargs.pop(name) for name in self.fields if name in kwargs}
-        options = self._forward_params | self._sanitize_parameters(**kwargs)[1]
+        preprocessing, options, _ = self._sanitize_parameters(**kwargs)
+        preprocess = partial(self.preprocess, **self._preprocess_params | preprocessing)
+        forward = partial(self.forward, **self._forward_params | options)
         size = next(size for size in (batch_size, self._batch_size, self.default_batch_size) if size is not None)
         _require_count("batch_size", size)
         items, many = items_of(given, self.fields[0])
-        results = self._run(iter(items), size, options)
+        results = self._run(iter(items), size, self._count_workers(num_workers), preprocess, forward)
         return next(results) if not many else list(results) if isinstance(items, list) else results
 
-    def _run(self, items: Iterator[Item], batch_size: int, options: dict[str, Any]) -> Iterator[Any]:
-        batches = iter(lambda: list(islice(items, batch_size)), [])
+    def _count_workers(self, asked: int | None) -> int:
         # Decoding overlaps an accelerator's work. On a CPU it would only take cores from the model.
-        for inputs in (map if self.device.type == "cpu" else _map_ahead)(self.preprocess, batches):
-            yield from self.forward(inputs, **options)
+        default = 0 if self.device.type in ("cpu", "mps") else 1
+        count = next(count for count in (asked, self._num_workers, default) if count is not None)
+        _require_count("num_workers", count, least=0)
+        return count
+
+    def _run(
+        self, items: Iterator[Item], batch_size: int, num_workers: int, preprocess: Callable, forward: Callable
+    ) -> Iterator[Any]:
+        if self.device.type == "mps":  # VinVL's detector runs in `preprocess`
+            preprocess, forward = _in_turns(preprocess), _in_turns(forward)
+        batches = iter(lambda: list(islice(items, batch_size)), [])
+        for inputs in _map_ahead(preprocess, batches, num_workers) if num_workers else map(preprocess, batches):
+            yield from forward(inputs)
 
     def preprocess(self, items: Sequence[Item]) -> Any:
+        return self.columns(items)
+
+    def columns(self, items: Sequence[Item]) -> list[list[Any]]:
         """One list for each of the `fields`."""
         images, *texts = ([self._value(item, name) for item in items] for name in self.fields)
         return [fetched(images), *texts]
@@ -112,6 +134,8 @@ class FusionPipeline(BatchPipeline):
             )
         if model.task == "pretraining" and not getattr(model.config, f"{self.objective}_weight"):
             raise InputError(f"This model was pretrained with {self.objective}_weight 0. Fine-tune it first.")
+        if part := next((name for name in _PROCESSOR_PARTS if kwargs.get(name) is not None), None):
+            raise InputError(f"This pipeline takes no {part} of its own. Pass a processor that holds it.")
         zoo.require_trained(model)
         if isinstance(processor, str | PathLike):
             processor = zoo.APPROACHES[model.config.model_type].processor_class.from_pretrained(processor)
@@ -136,8 +160,11 @@ class FusionPipeline(BatchPipeline):
         return cls.from_pretrained(name_or_path, **kwargs), None  # the model finds its processor, if it is needed
 
     def preprocess(self, items: Sequence[Item]) -> Any:
+        return self.encode(*self.columns(items))
+
+    def encode(self, images: Sequence[Any], texts: str | Sequence[str]) -> Any:
         max_length = self.processor.max_length_for(self.model.config)
-        return self.processor(*super().preprocess(items), max_length=max_length, read_mask=self.reads_mask)
+        return self.processor(images, texts, max_length=max_length, read_mask=self.reads_mask)
 
     def forward(self, inputs: Any, **options: Any) -> Any:
         """As in transformers, but the `host_inputs` stay on the CPU, so that a GPU is never asked for a shape."""
@@ -153,17 +180,30 @@ class FusionPipeline(BatchPipeline):
         ]
 
 
-def _map_ahead(prepare: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator[Any]:
-    """`map`, with the next result being made in a thread while this one is used."""
-    with ThreadPoolExecutor(1) as pool:
+def _map_ahead(prepare: Callable[[Any], Any], batches: Iterator[Any], num_workers: int) -> Iterator[Any]:
+    """`map`, with the next results being made in threads while this one is used."""
+    with ThreadPoolExecutor(num_workers) as pool:
         pending: deque[Future] = deque()
         for batch in batches:
             pending.append(pool.submit(prepare, batch))
-            if len(pending) > 1:
+            if len(pending) > num_workers:
                 yield pending.popleft().result()
         yield from (last.result() for last in pending)
 
 
-def _require_count(name: str, value: Any) -> None:
-    if not isinstance(value, int) or value < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+def _in_turns(work: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def alone(inputs: Any) -> Any:
+        with _MPS_LOCK:
+            return work(inputs)
+
+    return alone
+
+
+def _options_of(method: Callable) -> list[str]:
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
+
+
+def _require_count(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, int) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -1,23 +1,34 @@
 """The `image-captioning` pipeline."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from vlp_hf.modeling.generation import OPTION_NAMES
 from vlp_hf.pipelines.base import FusionPipeline
+from vlp_hf.pipelines.inputs import Item
+
+_NUM_BEAMS = 5
 
 
 class ImageCaptioningPipeline(FusionPipeline):
-    """`pipe(image, num_beams=5, max_length=)` returns `[{"generated_text", "score"}]`.
+    """`pipe(image, prompt=, num_beams=5)` returns `[{"generated_text", "score"}]`. It takes `generate`'s options.
 
-    The score is the geometric mean of the tokens' probabilities.
+    The score is the geometric mean of the generated tokens' probabilities.
     """
 
     model_task = "captioning"
     host_inputs = ()
+    more_options = OPTION_NAMES
 
-    def _forward(
-        self, inputs: Any, num_beams: int = 5, max_length: int | None = None, length_penalty: float = 1.0
-    ) -> list[list[dict[str, Any]]]:
-        captions = self.model.generate(max_length, num_beams, length_penalty, return_dict_in_generate=True, **inputs)
-        texts = self.processor.batch_decode(captions.sequences, skip_special_tokens=True)
-        scores = captions.sequences_scores.exp().tolist()
-        return [[{"generated_text": text, "score": score}] for text, score in zip(texts, scores, strict=True)]
+    def preprocess(self, items: Sequence[Item], prompt: str = "") -> Any:
+        (images,) = self.columns(items)
+        return self.encode(images, prompt)
+
+    def _forward(self, inputs: Any, **options: Any) -> list[list[dict[str, Any]]]:
+        options.setdefault("num_beams", 1 if options.get("do_sample") else _NUM_BEAMS)
+        generated = self.model.generate(**inputs, **options, return_dict_in_generate=True)
+        texts = self.processor.batch_decode(generated.sequences, skip_special_tokens=True)
+        scores = generated.sequences_scores.exp().tolist()
+        captions = [{"generated_text": text, "score": score} for text, score in zip(texts, scores, strict=True)]
+        count = options.get("num_return_sequences", 1)
+        return [captions[start : start + count] for start in range(0, len(captions), count)]
