@@ -11,16 +11,19 @@ from vlp_hf.processing.detection_collator import DetectionCollator
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.drawing import draw_regions
 from vlp_hf.processing.regions import DetectorSource, Regions, RegionSource, region_vectors
+from vlp_hf.sources import OpenVocabularySource, WholeImageSource
 
 __all__ = [
     "DetectionCollator",
     "DetectorSource",
+    "OpenVocabularySource",
     "RegionSource",
     "Regions",
     "VinVLDetectorConfig",
     "VinVLDetectorImageProcessor",
     "VinVLDetectorModel",
     "VinVLForObjectDetection",
+    "WholeImageSource",
     "convert_detector",
     "draw_regions",
     "region_vectors",

@@ -7,7 +7,9 @@ from typing import Any
 import transformers
 
 from vlp_hf.checkpoints import Checkpoint, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints.dual_encoders import is_dual_encoder, load_dual_encoder
 from vlp_hf.errors import InputError
+from vlp_hf.modeling.linear import use_faster_linear
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.tokenizers import load_tokenizer, special_token_ids
@@ -58,6 +60,8 @@ def load(
 ) -> tuple[Any, Any]:
     """Load a model and its processor, from one of our checkpoints or any foreign one that we read.
 
+    A dual encoder, such as SigLIP, comes as transformers' own model and processor, and serves retrieval.
+
     Args:
         name_or_path: a folder, a Hub id or an original ViLT file.
         task: "pretraining", "masked_lm", "vqa", "reasoning", "retrieval" or "captioning". By default it is the task
@@ -67,6 +71,11 @@ def load(
     """
     hub_options, options = split_hub_options(kwargs)
     checkpoint = fetch_checkpoint(name_or_path, hub_options)
+    if is_dual_encoder(checkpoint.model_type):
+        if processor_settings:
+            raise InputError(f"{name_or_path} is a dual encoder, whose processor takes no settings here.")
+        model = _dual_encoder(name_or_path, task or "retrieval", kwargs)
+        return model, transformers.AutoProcessor.from_pretrained(name_or_path, **hub_options)
     approach = approach_of(checkpoint)
     processor = approach.processor_class.from_checkpoint(checkpoint, hub_options, **processor_settings or {})
     if checkpoint.processor_settings is not None:
@@ -78,9 +87,26 @@ def load(
 def load_model(name_or_path: str | PathLike[str], *tasks: str, **kwargs: Any) -> Any:
     """The model alone, for the checkpoint's own task unless `tasks` leave that out: then for the first of them."""
     checkpoint = fetch_checkpoint(name_or_path, split_hub_options(kwargs)[0])
+    if is_dual_encoder(checkpoint.model_type):
+        return _dual_encoder(name_or_path, tasks[0] if tasks else "retrieval", kwargs)
     approach = approach_of(checkpoint)
     model_class = approach.model_class(tasks[0] if tasks and checkpoint.task not in tasks else checkpoint.task)
     return model_class.from_checkpoint(checkpoint, **kwargs)
+
+
+def _dual_encoder(name_or_path: str | PathLike[str], task: str, options: dict[str, Any]) -> Any:
+    if task != "retrieval":
+        raise InputError(
+            f"{name_or_path} is a dual encoder, which serves retrieval and matching. "
+            f"For {task}, train a model that starts from it, with dual_encoder={name_or_path}."
+        )
+    return use_faster_linear(load_dual_encoder(name_or_path, **options))
+
+
+def task_of(model: Any) -> str | None:
+    """The task that a model or a checkpoint serves."""
+    model_type = getattr(model, "config", model).model_type
+    return "retrieval" if is_dual_encoder(model_type) else getattr(model, "task", None)
 
 
 def fetch_checkpoint(name_or_path: str | PathLike[str], hub_options: dict[str, Any]) -> Checkpoint:
@@ -110,6 +136,8 @@ def create(
     encoder: str | PathLike[str] | None = None,
     tokenizer: Any = None,
     processor_settings: dict[str, Any] | None = None,
+    dual_encoder: str | PathLike[str] | None = None,
+    word_embeddings: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> tuple[Any, Any]:
     """Make a new model and the processor that suits it.
@@ -118,24 +146,28 @@ def create(
         approach: "vilt", "pixel_bert" or "vinvl".
         task: as for `load`; None for the base model.
         encoder: the pretrained weights to start from, as for `from_encoder`. By default all weights are random.
-        tokenizer: a tokenizer or its name. By default it is the encoder's or, where that has none, BERT's.
+        tokenizer: a tokenizer or its name. By default it is that of the word embeddings, or else BERT's.
         processor_settings: as for `load`.
+        dual_encoder: a SigLIP or CLIP model, whose frozen towers tie the image to words.
+        word_embeddings: for ViLT, a BERT-like model of the same width whose text embeddings to start from.
         settings: fields of the config.
     """
     chosen = approach_named(approach)
     model_class = chosen.model_class(task)
-    brings_words = encoder is not None and model_class.starts_from_text
-    tokenizer = load_tokenizer(encoder if tokenizer is None and brings_words else tokenizer)
+    if encoder is None and (dual_encoder or word_embeddings):
+        raise InputError("dual_encoder and word_embeddings go with a pretrained encoder. Name an encoder too.")
+    words = encoder if model_class.starts_from_text else word_embeddings
+    tokenizer = load_tokenizer(words if tokenizer is None else tokenizer)
     processor_settings = dict(processor_settings or {})
-    settings = special_token_ids(tokenizer) | chosen.processor_class.config_settings(processor_settings) | settings
-    if not brings_words:
+    of_processor = chosen.processor_class.config_settings(processor_settings, dual_encoder)
+    settings = special_token_ids(tokenizer) | of_processor | settings
+    if words is None:
         settings.setdefault("vocab_size", len(tokenizer))
-    model = (
-        model_class(chosen.config_class(**settings))
-        if encoder is None
-        else model_class.from_encoder(encoder, **settings)
-    )
-    processor = chosen.processor_class.from_config(model.config, tokenizer, **processor_settings)
+    if encoder is None:
+        model = model_class(chosen.config_class(**settings))
+    else:
+        model = model_class.from_encoder(encoder, dual_encoder, word_embeddings, **settings)
+    processor = chosen.processor_class.from_config(model.config, tokenizer, dual_encoder, **processor_settings)
     return model.pair_with(processor), processor
 
 
@@ -148,7 +180,8 @@ def approach_named(name: str) -> Approach:
 
 def require_trained(model: FusionPreTrainedModel, unused: tuple[str, ...] = ()) -> None:
     """Refuse to answer from weights that are still random, outside the `unused` modules."""
-    if untrained := sorted(name for name in model.untrained_weights if not name.startswith(unused)):
+    untrained = sorted(name for name in model.untrained_weights if not name.startswith(unused))
+    if untrained and not model.works_untrained:
         raise InputError(
             f"{model.name_or_path} has no trained {model.task} head (it lacks {untrained[0]}). "
             "Fine-tune it first, or load a checkpoint for this task."

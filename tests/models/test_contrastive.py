@@ -15,9 +15,25 @@ every_approach = pytest.mark.parametrize("approach", tiny.APPROACHES)
 
 def test_captions_of_one_image_are_not_negatives():
     images, keys = torch.eye(2)[[0, 0, 1]], torch.tensor([7, 7, 9])
-    loss = contrastive_loss(images, images, keys, images, images, keys, temperature=1)
+    same = keys[:, None] == keys
+    loss = contrastive_loss(images, images, images, images, same, same, temperature=1)
     # Each pair scores 1, against one rival at 0 for the first image's two rows and two for the other's.
     assert loss.item() == pytest.approx((2 * math.log(1 + 1 / math.e) + math.log(1 + 2 / math.e)) / 3)
+
+
+def test_a_caption_that_two_images_share_is_true_of_both():
+    model, processor = tiny.create("vilt", "retrieval", contrastive_weight=1.0)
+    first, second = tiny.images()[:2]
+
+    def losses(*pairs):
+        rows = [{"image": image, "text": text} for image, text in pairs]
+        output = model.train()(**vlp_hf.RetrievalCollator(processor, model.config)(rows))
+        return output.contrastive_loss.item(), output.match_loss.item()
+
+    star, circle = "a star", "a red circle"
+    assert losses((first, star), (second, star)) == (0, 0)
+    assert losses((first, star), (first, circle), (second, circle), (second, star)) == (0, 0)
+    assert min(losses((first, star), (second, circle))) > 0
 
 
 @every_approach

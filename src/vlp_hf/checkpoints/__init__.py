@@ -8,7 +8,7 @@ from vlp_hf.checkpoints import oscar, vilt
 from vlp_hf.checkpoints.checkpoint import Checkpoint
 from vlp_hf.checkpoints.repository import Repository, split_hub_options
 
-__all__ = ["Checkpoint", "is_foreign", "known_answers", "open_checkpoint", "split_hub_options"]
+__all__ = ["Checkpoint", "for_any_repository", "is_foreign", "known_answers", "open_checkpoint", "split_hub_options"]
 
 
 def open_checkpoint(name_or_path: str | PathLike[str], **hub_options: Any) -> Checkpoint:
@@ -44,3 +44,8 @@ def known_answers(name_or_path: str | PathLike[str], **hub_options: Any) -> list
     if checkpoint.task != "vqa" or "LABEL_0" in labels.values():
         return []
     return [labels[index] for index in sorted(labels)]
+
+
+def for_any_repository(hub_options: dict[str, Any]) -> dict[str, Any]:
+    """The options that still hold when files are read from a second repository."""
+    return {key: value for key, value in hub_options.items() if key not in ("revision", "subfolder")}

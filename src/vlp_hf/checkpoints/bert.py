@@ -1,6 +1,7 @@
 """BERT and its kin (RoBERTa, DistilBERT, ELECTRA), as the start of a Pixel-BERT or VinVL."""
 
 import re
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -89,3 +90,17 @@ def read_bert(name_or_path: str | PathLike[str], **hub_options: Any) -> Checkpoi
         "text_layer_norm_eps": epsilon,
     }
     return Checkpoint(repository.name, config.model_type, settings, lambda: weights, whole=False)
+
+
+def with_text_embeddings(checkpoint: Checkpoint, bert: Checkpoint, num_positions: int) -> Checkpoint:
+    """`checkpoint`, with the word, position and segment embeddings of `bert`."""
+    width, wanted = bert.settings["hidden_size"], checkpoint.settings["hidden_size"]
+    if width != wanted:
+        raise InputError(
+            f"The word embeddings of {bert.name} are {width} wide, but {checkpoint.name} is {wanted} wide. "
+            "Name a text encoder of that width."
+        )
+    weights = checkpoint.weights | {key: tensor for key, tensor in bert.weights.items() if key.startswith(_TEXT)}
+    weights[f"{_TEXT}.positions.weight"] = weights[f"{_TEXT}.positions.weight"][:num_positions].clone()
+    settings = {name: bert.settings[name] for name in ("vocab_size", "pad_token_id", "text_layer_norm_eps")}
+    return replace(checkpoint, settings=checkpoint.settings | settings, read_weights=lambda: weights)

@@ -4,7 +4,6 @@ import math
 from os import PathLike
 from typing import Any
 
-import timm
 import torch
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
@@ -12,7 +11,7 @@ from transformers import AutoConfig
 
 from vlp_hf.checkpoints.checkpoint import Checkpoint, Weights, block_renames, count_layers, rename
 from vlp_hf.checkpoints.repository import Repository
-from vlp_hf.checkpoints.timm_models import load_timm_model
+from vlp_hf.checkpoints.timm_models import is_timm_model, load_timm_model
 from vlp_hf.errors import InputError
 
 _EMBEDDER = "model.visual_embedder"
@@ -71,7 +70,7 @@ def read_vit(name_or_path: str | PathLike[str], image_size: int | None = None, *
     """Read a ViT, with its positions resized for `image_size` if that is given."""
     name = str(name_or_path)
     repository = Repository(name, hub_options)
-    if timm.is_model(name) or "architecture" in repository.config():
+    if is_timm_model(repository):
         weights, settings = _from_timm(load_timm_model(name, **hub_options), name)
     else:
         weights, settings = _from_transformers(repository)

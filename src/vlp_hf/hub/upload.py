@@ -20,6 +20,8 @@ _MODEL_FILES = [
     "preprocessor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    "text_tower/*.json",
+    "text_tower/*.model",
     "region_source/*.json",
     "region_source/*.safetensors",
     remote_code.FILE,

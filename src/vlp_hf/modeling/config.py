@@ -1,11 +1,12 @@
 """The settings that every approach shares."""
 
 from os import PathLike
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from transformers import PreTrainedConfig
 
 from vlp_hf.checkpoints import is_foreign, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints.dual_encoders import DualEncoderConfig
 from vlp_hf.errors import InputError
 
 FORMAT_VERSION = 1
@@ -44,6 +45,10 @@ class FusionConfig(PreTrainedConfig):
     merge_ratio: float = 0.0  # at inference, the share of visual tokens merged into others at each of three depths
     visual_drop_ratio: float = 0.0  # in training, the share of visual tokens left out at random
 
+    # Pretrained networks that tie words to pictures
+    dual_encoder_config: dict[str, Any] | None = None  # written by `from_encoder(..., dual_encoder=)`
+    feature_dropout_prob: float = 0.3  # on their features
+
     # Pretraining. A weight of 0 switches an objective off.
     mlm_weight: float = 1.0
     match_weight: float = 1.0
@@ -64,12 +69,14 @@ class FusionConfig(PreTrainedConfig):
     classifier_norm_eps: float = 1e-5
     classifier_dropout: float = 0.0
     answer_loss: Literal["sigmoid", "softmax"] = "sigmoid"
+    answers_by_name: bool = False  # whether the VQA head reads its answers' names
     num_images: int = 2
 
     # Retrieval
     num_rank_classes: int = 1  # 1 scores candidates against one another; 2 classifies each pair
     num_negatives: int = 15
     num_hard_negatives: int | None = None  # learn only from this many top-scoring negatives
+    num_ranked_pairs: int | None = None  # of a contrastive batch, how many pairs the rank head learns from
 
     # The contrastive objective, in pretraining and retrieval
     contrastive_weight: float = 0.0
@@ -102,6 +109,15 @@ class FusionConfig(PreTrainedConfig):
     def match_label(self) -> int:
         """The class of a true pair: 1 of two, or 0 of three (1 = text polluted, 2 = tags or answer polluted)."""
         return 1 if self.num_match_classes == 2 else 0
+
+    @property
+    def dual_encoder(self) -> DualEncoderConfig | None:
+        return cast(DualEncoderConfig | None, self.dual_encoder_config)
+
+    @property
+    def aligned_sizes(self) -> tuple[int, ...]:
+        """The widths of the parts of a visual token's aligned features, one for each network that ties it to words."""
+        return (self.dual_encoder["embedding_size"],) if self.dual_encoder else ()
 
     def check(self) -> None:
         """Refuse settings from which no model can be built."""

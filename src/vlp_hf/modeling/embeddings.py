@@ -19,6 +19,7 @@ class VisualTokens:
     mask: Tensor  # (images, visual), true for real tokens
     boxes: Tensor  # (images, visual, 4): x1, y1, x2, y2 as fractions of the image
     num_global: int = 0  # leading tokens, such as an image [CLS], that stand for the whole image
+    aligned: Tensor | None = None  # (images, n, width): features of the first n tokens that can be compared with names
 
     def __len__(self) -> int:
         return len(self.embeds)
@@ -26,7 +27,8 @@ class VisualTokens:
     def select(self, index: Tensor) -> Self:
         """The images at `index`, which may repeat."""
         embeds, mask, boxes = (take_rows(each, index) for each in (self.embeds, self.mask, self.boxes))
-        return replace(self, embeds=embeds, mask=mask, boxes=boxes)
+        aligned = None if self.aligned is None else take_rows(self.aligned, index)
+        return replace(self, embeds=embeds, mask=mask, boxes=boxes, aligned=aligned)
 
     def drop(self, ratio: float) -> Self:
         """Leave out, at random, the share `ratio` of each image's local tokens."""

@@ -1,6 +1,7 @@
 """The base model: text and visual tokens through one encoder."""
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 import torch
@@ -11,9 +12,11 @@ from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import TextEmbeddings, VisualTokens
 from vlp_hf.modeling.encoder import Encoder
+from vlp_hf.modeling.feature_cache import CachingModule
 from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.packing import take_rows
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.towers import TextTower
 
 MAX_VISUAL_TOKENS = 8192  # attention grows with their square
 
@@ -38,7 +41,14 @@ class FusionModel(FusionPreTrainedModel):
         self.modalities = nn.Embedding(num_modalities, config.hidden_size) if num_modalities else None
         self.encoder = Encoder(config)
         self.pooler = Linear(config.hidden_size, config.hidden_size)
+        self.text_tower = TextTower(config.dual_encoder) if config.dual_encoder else None
         self.post_init()
+
+    def cache_features(self, folder: str | PathLike[str] | None) -> None:
+        """Keep the outputs of every frozen network in `folder`. Do not use this with augmentation."""
+        for module in self.modules():
+            if isinstance(module, CachingModule):
+                module.cache_features(folder)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.text_embeddings.words
@@ -91,6 +101,7 @@ class FusionModel(FusionPreTrainedModel):
         needed: Tensor | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
+        tower_ids: Tensor | None = None,
         **image_inputs: Any,
     ) -> FusionOutput:
         """Encode a batch of pairs. The masks and `image_index` may together stay on the CPU, whatever the device.
@@ -102,6 +113,7 @@ class FusionModel(FusionPreTrainedModel):
             image_modality: the modality row of the images, once or per pair `(batch,)`.
             text_order: `(batch, text)`. A token sees only those of no higher order; visual tokens have order 0.
             needed: `(batch, n)`, true for those of the first n positions whose output is read. Others may be zero.
+            tower_ids: the text for a dual encoder. The processor gives it for every task; retrieval reads it.
             image_inputs: the image processor's output, or `visual_tokens` from `embed_images`.
         """
         text = self.embed_text(input_ids, token_type_ids, position_ids, inputs_embeds)

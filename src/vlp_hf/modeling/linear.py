@@ -1,12 +1,14 @@
 """A linear layer that picks the faster of PyTorch's two CPU matrix libraries."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 _MIN_WEIGHTS = 256 * 256  # below this, the call's overhead outweighs the gain
 _HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Linear(nn.Linear):
@@ -28,6 +30,18 @@ class Linear(nn.Linear):
             and input.numel() > 0
             and self.weight.numel() >= _MIN_WEIGHTS
         )
+
+
+class ZeroLinear(Linear):
+    """A layer that a new model starts at zero, so that what it adds changes nothing until it has been trained."""
+
+
+def use_faster_linear(network: Network) -> Network:
+    """Make every plain linear layer of another library's `network` one of ours, in place. Its weights stay."""
+    for layer in network.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear
+    return network
 
 
 class _OnOneDNN(torch.autograd.Function):

@@ -41,22 +41,21 @@ def caption_loss(logits: Tensor, labels: Tensor, smoothing: float, drop_worst_ra
 def contrastive_loss(
     texts: Tensor,
     images: Tensor,
-    keys: Tensor,
     all_texts: Tensor,
     all_images: Tensor,
-    all_keys: Tensor,
+    true_texts: Tensor,
+    true_images: Tensor,
     temperature: float,
 ) -> Tensor:
     """InfoNCE both ways for the unit vectors of true pairs `(batch, embedding)`, against a batch that includes them.
 
-    Rows with equal keys have one image, and are not one another's negatives.
+    `true_texts` `(batch, all)` marks the texts that are true of each image, and `true_images` the images that each
+    text is true of. Those are not negatives.
     """
-    same_image = keys[:, None] == all_keys
     with torch.autocast(texts.device.type, enabled=False):
         own = (texts * images).sum(1, keepdim=True)
-        rivals = torch.cat([texts @ all_images.T, images @ all_texts.T]).masked_fill(
-            same_image.repeat(2, 1), -torch.inf
-        )
+        rivals = torch.cat([texts @ all_images.T, images @ all_texts.T])
+        rivals = rivals.masked_fill(torch.cat([true_images, true_texts]), -torch.inf)
         return -(torch.cat([own.repeat(2, 1), rivals], 1) / temperature).log_softmax(1)[:, 0].mean()
 
 

@@ -1,33 +1,47 @@
-"""Pixel-BERT (Huang et al., 2020): an image is the grid of a CNN's last feature map."""
+"""Pixel-BERT (Huang et al., 2020): an image is the grid of a vision network's last feature map."""
 
 from collections import defaultdict
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import timm
 import torch
 from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel
 
 from vlp_hf.checkpoints import Checkpoint
-from vlp_hf.checkpoints.timm_models import load_timm_model
+from vlp_hf.checkpoints.backbones import read_backbone
+from vlp_hf.checkpoints.dual_encoders import DualEncoderConfig
+from vlp_hf.checkpoints.timm_models import has_fixed_size
 from vlp_hf.errors import InputError
 from vlp_hf.modeling import tasks
+from vlp_hf.modeling.aligned import AlignedProjection
+from vlp_hf.modeling.backbones import TimmBackbone, TransformersBackbone
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
-from vlp_hf.modeling.feature_cache import FeatureCache, digest
-from vlp_hf.modeling.folding import freeze_batch_norm, run_folded
+from vlp_hf.modeling.feature_cache import CachingModule, precision_on
+from vlp_hf.modeling.folding import run_folded
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.grid import Grid, image_sizes
 from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.packing import beside
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.towers import ImageTower, windows
 
 # timm has no ResNeXt-152, but builds one as a deeper ResNeXt-101.
 _EXTRA_BACKBONES: dict[str, tuple[str, dict[str, Any]]] = {
     "resnext152_32x8d": ("resnext101_32x8d", {"layers": (3, 8, 36, 3)})
 }
+_GRID_SETTINGS = (
+    "backbone",
+    "backbone_kwargs",
+    "backbone_config",
+    "image_size",
+    "pool_size",
+    "visual_positions",
+    "visual_layer_norm",
+)
 
 
 class PixelBertConfig(FusionConfig):
@@ -37,6 +51,8 @@ class PixelBertConfig(FusionConfig):
 
     backbone: str = "resnet50"  # a timm name, or "resnext152_32x8d"
     backbone_kwargs: dict[str, Any] | None = None  # for `timm.create_model`
+    backbone_config: dict[str, Any] | None = None  # in place of those, that of a vision model of transformers
+    image_size: int | None = None  # the side of the square that every image is resized to; a ViT sets its own
     freeze_backbone: bool = False
     freeze_batch_norm: bool = True
     pool_size: int = 2
@@ -49,28 +65,30 @@ class PixelBertConfig(FusionConfig):
     num_negatives: int = 20
     num_hard_negatives: int | None = 5
 
+    def check(self) -> None:
+        super().check()
+        changed = [name for name in _GRID_SETTINGS if getattr(self, name) != getattr(PixelBertConfig, name)]
+        if self.dual_encoder and changed:
+            raise InputError(f"The dual encoder's image tower takes the backbone's place, so leave {changed[0]} out.")
 
-class GridEmbedder(nn.Module):
+
+class GridEmbedder(CachingModule):
     """The max-pooled feature map in raster order, projected, plus one semantic embedding.
 
-    The CNN sees each image at its own size and never its padding. Images of one size share a batch.
+    The backbone sees each image at its own size and never its padding. Images of one size share a batch.
     """
 
     def __init__(self, config: PixelBertConfig) -> None:
         super().__init__()
         self.config = config
-        self.backbone = Backbone.from_config(config)
-        self.projection = Linear(self.backbone.cnn.num_features, config.hidden_size, bias=False)
+        self.backbone = _backbone(config).requires_grad_(not config.freeze_backbone)
+        config.image_size = config.image_size or self.backbone.image_size
+        self.projection = Linear(self.backbone.width, config.hidden_size, bias=False)
         self.semantic_embedding = nn.Parameter(torch.empty(config.hidden_size))
         self.norm = (
             nn.LayerNorm(config.hidden_size, config.layer_norm_eps) if config.visual_layer_norm else nn.Identity()
         )
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.cache: FeatureCache | None = None
-
-    def cache_features(self, folder: str | PathLike[str] | None) -> None:
-        """Keep the CNN's outputs in `folder` for as long as it is frozen. Do not use this with augmentation."""
-        self.cache = None if folder is None else FeatureCache(Path(folder))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -108,25 +126,24 @@ class GridEmbedder(nn.Module):
 
     def _pooled(self, pixels: Tensor) -> Tensor:
         """The maps `(images, rows, columns, channels)` of images of one size."""
-        features, size = run_folded(self.backbone, pixels.to(self.projection.weight.dtype)), self.config.pool_size
-        window = [size if side >= size else int(side) for side in features.shape[2:]]  # a thin image keeps one row
+        side, size = self.config.image_size, self.config.pool_size
+        if side and pixels.shape[2:] != (side, side):
+            raise InputError(
+                f"This backbone takes squares of {side} pixels, not {tuple(pixels.shape[2:])}. "
+                "Leave the processor's size as it is, and set the model's image_size."
+            )
+        features = self.backbone.as_map(run_folded(self.backbone, pixels.to(self.projection.weight.dtype)), pixels)
+        window = [size if cells >= size else int(cells) for cells in features.shape[2:]]  # a thin image keeps one row
         return nn.functional.max_pool2d(features, window).permute(0, 2, 3, 1)
 
     def _feature_maps(self, images: list[Tensor]) -> list[Tensor]:
         """One pooled map `(rows, columns, channels)` per image."""
-        if self.cache is None or not self.config.freeze_backbone:
+        config, cache = self.config, self.active_cache
+        if cache is None or not config.freeze_backbone:
             return self._run_backbone(images)
-        config, device = self.config, images[0].device
-        precision = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
-        recipe = f"{config.backbone} {config.backbone_kwargs} {config.pool_size} {precision} {timm.__version__}"
-        network = digest(recipe, self.backbone.state_dict().values())
-        keys = [digest(network, [image]) for image in images]
-        maps = {key: cached.to(device) for key in keys if (cached := self.cache.get(key)) is not None}
-        missing = {key: image for key, image in zip(keys, images, strict=True) if key not in maps}
-        for key, feature_map in zip(missing, self._run_backbone(list(missing.values())), strict=True):
-            self.cache.put(key, feature_map)
-            maps[key] = feature_map
-        return [maps[key] for key in keys]
+        arguments, precision = config.backbone_config or config.backbone_kwargs, precision_on(images[0].device)
+        recipe = f"{config.backbone} {arguments} {config.pool_size} {precision} {timm.__version__}"
+        return cache.outputs(self.backbone, recipe, images, lambda new: self._run_backbone([images[at] for at in new]))
 
     def _run_backbone(self, images: list[Tensor]) -> list[Tensor]:
         by_shape = defaultdict(list)
@@ -143,50 +160,41 @@ class GridEmbedder(nn.Module):
         return [maps[place] for place in range(len(images))]
 
 
-class Backbone(nn.Module):
-    """A timm classifier, stripped of all that follows its last feature map."""
+class WindowEmbedder(nn.Module):
+    """A dual encoder's embeddings of the whole image and of a grid of nine overlapping windows."""
 
-    def __init__(self, cnn: Any, frozen_norms: bool) -> None:
+    def __init__(self, config: PixelBertConfig, dual_encoder: DualEncoderConfig) -> None:
         super().__init__()
-        widens_in_head = getattr(cnn, "head_hidden_size", cnn.num_features) != cnn.num_features
-        cnn.reset_classifier(0)
-        for name in ("head", "pre_logits", *(("conv_head", "norm_head") if widens_in_head else ())):
-            if isinstance(getattr(cnn, name, None), nn.Module):
-                setattr(cnn, name, nn.Identity())
-        self.cnn: Any = freeze_batch_norm(cnn) if frozen_norms else cnn
-        for name, module in self.cnn.named_modules():
-            module.initialised_by_timm = True
-            if name.endswith(".aa") and isinstance(module, nn.AvgPool2d) and module.kernel_size == 2:
-                module.ceil_mode = True  # as in the block's shortcut, or CLIP's ResNets fail on a map with an odd side
+        self.tower = ImageTower(dual_encoder, config.image_mean, config.image_std)
+        self.projection = AlignedProjection(config, dual_encoder["embedding_size"])
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
-    @classmethod
-    def from_config(cls, config: PixelBertConfig) -> Self:
-        name, arguments = _EXTRA_BACKBONES.get(config.backbone, (config.backbone, {}))
-        if not timm.is_model(name):
-            raise InputError(
-                f"backbone {config.backbone} is not a timm name. For pretrained weights, use from_encoder."
-            )
-        cnn = timm.create_model(name, **arguments | (config.backbone_kwargs or {}))
-        return cls(cnn, config.freeze_batch_norm).requires_grad_(not config.freeze_backbone)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.cnn.forward_features(pixels)
+    def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> VisualTokens:
+        """Embed `pixel_values` `(images, 3, side, side)`. All have one size, so none is padded."""
+        aligned = self.tower(pixel_values)
+        boxes = windows(aligned.device).expand(aligned.shape[0], -1, -1)
+        mask = (pixel_values if pixel_mask is None else pixel_mask).new_ones(aligned.shape[:2], dtype=torch.bool)
+        embeds = self.projection(aligned, boxes, mask, num_global=1)
+        return VisualTokens(self.dropout(embeds), mask, boxes, num_global=1, aligned=aligned)
 
 
-def _rebuilt(cnn: Any, changes: dict[str, Any]) -> Any:
-    """`cnn` with other timm arguments. Blocks that they add to a ResNet start as the identity."""
-    name = cnn.pretrained_cfg["architecture"]
-    rebuilt, weights = timm.create_model(name, **changes), cnn.state_dict()
-    wanted = rebuilt.state_dict()
-    if misfits := [key for key in weights if key not in wanted or wanted[key].shape != weights[key].shape]:
-        raise InputError(f"backbone_kwargs {changes} leave no place for {misfits[0]} of the pretrained {name}.")
-    for key in rebuilt.load_state_dict(weights, strict=False).missing_keys:
-        scale = wanted[key]
-        if scale.ndim == 1 and key.endswith(".weight") and not scale.any():
-            # timm zeroes the block's last norm, which could never recover once frozen. Zero its convolution instead.
-            scale.fill_(1)
-            wanted[key.replace(".bn", ".conv")].zero_()
-    return rebuilt
+def _embedder(config: PixelBertConfig) -> nn.Module:
+    return WindowEmbedder(config, config.dual_encoder) if config.dual_encoder else GridEmbedder(config)
+
+
+def _backbone(config: PixelBertConfig) -> TimmBackbone | TransformersBackbone:
+    """The config's backbone, with random weights."""
+    if config.backbone_config is not None:
+        network = AutoModel.from_config(AutoConfig.for_model(**config.backbone_config))
+        return TransformersBackbone(network, config.freeze_batch_norm)
+    name, arguments = _EXTRA_BACKBONES.get(config.backbone, (config.backbone, {}))
+    if not timm.is_model(name):
+        raise InputError(f"backbone {config.backbone} is not a timm name. For pretrained weights, use from_encoder.")
+    arguments = arguments | (config.backbone_kwargs or {})
+    config.image_size = config.image_size or arguments.get("img_size")
+    if config.image_size and has_fixed_size(name):
+        arguments |= {"img_size": config.image_size}
+    return TimmBackbone(timm.create_model(name, **arguments), config.freeze_batch_norm)
 
 
 def _sine_positions(grid: Grid, width: int) -> Tensor:
@@ -197,11 +205,11 @@ def _sine_positions(grid: Grid, width: int) -> Tensor:
 
 
 class PixelBertPreTrainedModel(FusionPreTrainedModel):
-    """`from_encoder(encoder, backbone=)` takes a BERT-like encoder and a pretrained timm CNN, by name, id or folder."""
+    """`from_encoder(encoder, backbone=)` takes a BERT-like encoder and a pretrained vision network."""
 
     config_class = PixelBertConfig
-    visual_embedder_class = GridEmbedder
-    _no_split_modules = [*FusionPreTrainedModel._no_split_modules, "GridEmbedder"]
+    visual_embedder_class = staticmethod(_embedder)
+    _no_split_modules = [*FusionPreTrainedModel._no_split_modules, "GridEmbedder", "WindowEmbedder"]
 
     def _init_weights(self, module: Any) -> None:
         if not getattr(module, "initialised_by_timm", False):
@@ -212,18 +220,16 @@ class PixelBertPreTrainedModel(FusionPreTrainedModel):
     @classmethod
     def read_encoder(cls, encoder: str | PathLike[str], settings: dict[str, Any], **hub_options: Any) -> Checkpoint:
         text = super().read_encoder(encoder, settings, **hub_options)
-        cnn = load_timm_model(str(settings.pop("backbone", PixelBertConfig.backbone)), hub_options.get("cache_dir"))
-        described = cnn.pretrained_cfg
-        cnn_settings = {
-            "backbone": described["architecture"],
-            "image_mean": described["mean"],
-            "image_std": described["std"],
-        }
-        if changes := settings.get("backbone_kwargs"):
-            cnn = _rebuilt(cnn, changes)
-        trunk = Backbone(cnn, settings.get("freeze_batch_norm", PixelBertConfig.freeze_batch_norm))
-        weights = text.weights | trunk.state_dict(prefix="model.visual_embedder.backbone.")
-        return replace(text, settings=text.settings | cnn_settings, read_weights=lambda: weights)
+        if dual_encoder := settings.get("dual_encoder_config"):
+            pixels = {name: dual_encoder[name] for name in ("image_mean", "image_std")}
+            return replace(text, settings=text.settings | pixels)
+        name = str(settings.pop("backbone", PixelBertConfig.backbone))
+        arguments = settings.get("backbone_kwargs")
+        pretrained = read_backbone(name, settings.get("image_size"), arguments, hub_options.get("cache_dir"))
+        wrap = TransformersBackbone if "backbone_config" in pretrained.settings else TimmBackbone
+        backbone = wrap(pretrained.network, settings.get("freeze_batch_norm", PixelBertConfig.freeze_batch_norm))
+        weights = text.weights | backbone.state_dict(prefix="model.visual_embedder.backbone.")
+        return replace(text, settings=text.settings | pretrained.settings, read_weights=lambda: weights)
 
 
 class PixelBertModel(PixelBertPreTrainedModel, FusionModel):

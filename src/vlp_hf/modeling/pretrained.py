@@ -1,8 +1,9 @@
 """What every model shares: initialisation, and loading from our checkpoints, foreign ones and plain encoders."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,17 +12,19 @@ from torch import nn
 from transformers import PROCESSOR_MAPPING, PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 
-from vlp_hf.checkpoints import Checkpoint, open_checkpoint, split_hub_options
-from vlp_hf.checkpoints.bert import read_bert
+from vlp_hf.checkpoints import Checkpoint, for_any_repository, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints.bert import read_bert, with_text_embeddings
+from vlp_hf.checkpoints.dual_encoders import Towers, read_towers
 from vlp_hf.errors import InputError
 from vlp_hf.hub import readme
 from vlp_hf.hub.history import record_source
 from vlp_hf.hub.model import HubModel
 from vlp_hf.modeling.config import FusionConfig
+from vlp_hf.modeling.linear import ZeroLinear
 
 logger = logging.getLogger(__name__)
 
-_TRUNK = ("text_embeddings.", "visual_embedder.", "encoder.", "modalities.")
+_TRUNK = ("text_embeddings.", "visual_embedder.", "encoder.", "modalities.", "text_tower.")
 _TRAINING_ONLY = ("mask_token", "num_loss_calls", "num_steps")
 _LOADER_OPTIONS = ("dtype", "torch_dtype", "attn_implementation")
 
@@ -30,7 +33,7 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     """An approach subclasses this with its `config_class` and `visual_embedder_class`."""
 
     config_class: ClassVar[type[FusionConfig]] = FusionConfig
-    visual_embedder_class: ClassVar[type[nn.Module]]
+    visual_embedder_class: ClassVar[Callable[..., nn.Module]]  # is given the config
     task: ClassVar[str | None] = None
     starts_from_text: ClassVar[bool] = True  # whether `from_encoder` takes a text encoder, vocabulary included
     hub_options: dict[str, Any] = {}  # those with which `name_or_path` was read
@@ -42,6 +45,10 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     _no_split_modules = ["EncoderLayer", "TextEmbeddings"]
 
     def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, ZeroLinear):
+            init.zeros_(module.weight)
+            init.zeros_(module.bias)
+            return
         super()._init_weights(module)
         if reset_buffers := getattr(module, "reset_buffers", None):
             reset_buffers()
@@ -52,6 +59,11 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
                 init.ones_(parameter)
             else:
                 init.normal_(parameter, std=self.config.initializer_range)
+
+    @property
+    def works_untrained(self) -> bool:
+        """Whether the weights that start at random have no part in the model's results until they are trained."""
+        return False
 
     def _load_processor(self) -> Any:
         return PROCESSOR_MAPPING[type(self.config)].from_pretrained(self.name_or_path, **self.hub_options)
@@ -74,13 +86,36 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
         return cls.from_checkpoint(checkpoint, **hub_options, **options)
 
     @classmethod
-    def from_encoder(cls, encoder: str | PathLike[str], **kwargs: Any) -> Self:
-        """A new model that starts from a pretrained single-modality `encoder`. Other arguments set the config."""
+    def from_encoder(
+        cls,
+        encoder: str | PathLike[str],
+        dual_encoder: str | PathLike[str] | None = None,
+        word_embeddings: str | PathLike[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A new model that starts from a pretrained single-modality `encoder`. Other arguments set the config.
+
+        Args:
+            dual_encoder: a SigLIP or CLIP model, whose frozen towers tie the image to words.
+            word_embeddings: a BERT-like model whose text embeddings to take, for an `encoder` that has none.
+        """
         hub_options, options = split_hub_options(kwargs)
+        of_others = for_any_repository(hub_options)
+        towers = None if dual_encoder is None else read_towers(dual_encoder, **of_others)
+        if towers is not None:
+            options["dual_encoder_config"] = towers.config
         checkpoint = cls.read_encoder(encoder, options, **hub_options)
+        if word_embeddings is not None:
+            if cls.starts_from_text:
+                raise InputError(f"{encoder} brings its own word embeddings. Leave word_embeddings out.")
+            positions = options.get("max_position_embeddings", cls.config_class.max_position_embeddings)
+            checkpoint = with_text_embeddings(checkpoint, read_bert(word_embeddings, **of_others), positions)
+        if towers is not None:
+            checkpoint = _with_towers(checkpoint, towers)
         model = cls.from_checkpoint(checkpoint, **hub_options, **options)
-        if backbone := kwargs.get("backbone", checkpoint.settings.get("backbone")):
-            record_source(model.config, "started", backbone)
+        backbone = kwargs.get("backbone", checkpoint.settings.get("backbone"))
+        for source in filter(None, (backbone, word_embeddings, dual_encoder)):
+            record_source(model.config, "started", source)
         return model
 
     @classmethod
@@ -142,6 +177,14 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     @classmethod
     def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
         """Change, in place, the weights of a checkpoint from any task to suit this class and `config`."""
+
+
+def _with_towers(checkpoint: Checkpoint, towers: Towers) -> Checkpoint:
+    """An approach whose images are embedded outside the model has no place for the image tower, and leaves it."""
+    weights = dict(checkpoint.weights)
+    weights |= {f"model.text_tower.network.{key}": tensor for key, tensor in towers.text.items()}
+    weights |= {f"model.visual_embedder.tower.network.{key}": tensor for key, tensor in towers.vision.items()}
+    return replace(checkpoint, read_weights=lambda: weights)
 
 
 def _check_loading(checkpoint: Checkpoint, report: dict[str, Any], allow_mismatch: bool) -> frozenset[str]:

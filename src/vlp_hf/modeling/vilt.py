@@ -17,6 +17,7 @@ from vlp_hf.modeling.grid import Grid, image_sizes
 from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.packing import beside
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.towers import ImageTower
 
 
 class ViLTConfig(FusionConfig):
@@ -44,7 +45,10 @@ class ViLTConfig(FusionConfig):
 
 
 class PatchEmbedder(nn.Module):
-    """An image [CLS], then the patches in raster order. Positions are stretched over each image's own grid."""
+    """An image [CLS], then the patches in raster order. Positions are stretched over each image's own grid.
+
+    A dual encoder's image tower, if there is one, stands beside them. Only heads read its embedding of the image.
+    """
 
     def __init__(self, config: ViLTConfig) -> None:
         super().__init__()
@@ -57,6 +61,8 @@ class PatchEmbedder(nn.Module):
         self.mask_token = nn.Parameter(torch.empty(width)) if config.patch_weight else None
         self.norm = nn.LayerNorm(width, config.layer_norm_eps) if config.patch_layer_norm else nn.Identity()
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        dual_encoder = config.dual_encoder
+        self.tower = ImageTower(dual_encoder, config.image_mean, config.image_std) if dual_encoder else None
 
     def forward(
         self, pixel_values: Tensor, pixel_mask: Tensor | None = None, replaced_patches: Tensor | None = None
@@ -86,6 +92,7 @@ class PatchEmbedder(nn.Module):
             torch.cat([local.mask.new_ones(images, count), local.mask], 1),
             torch.cat([whole_image, local.boxes], 1),
             count,
+            None if self.tower is None else self.tower(pixel_values)[:, :1],
         )
 
     def _positions_at(self, cell: Tensor, shape: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from vlp_hf.errors import InputError
 from vlp_hf.pictures.layout import fitted, titled
 from vlp_hf.pipelines.inputs import fetched
+from vlp_hf.processing.images import read_image
 
 _SIDE = 384
 _DIMMED = 0.2  # the brightness of what gets no attention
@@ -40,14 +41,21 @@ def word_attention(model: Any, image: Any, text: str, words: str | None = None, 
     if (processor := processor or model.find_processor()) is None:
         raise InputError("This model's processor is not known. Pass processor=.")
     max_length = processor.max_length_for(model.config)
-    inputs = processor(fetched([image]), text, max_length=max_length).to(model.device)
+    (image,) = fetched([image])
+    inputs = processor([image], text, max_length=max_length).to(model.device)
+    inputs.pop("tower_ids", None)
     encoded = {name: inputs.pop(name) for name in ("input_ids", "attention_mask", "token_type_ids")}
     chosen = _places_of(text if words is None else words, encoded, processor, whole=words is None)
     visual = model.base_model.embed_images(**inputs)
     attentions = model.base_model(**encoded, visual_tokens=visual, output_attentions=True).attentions
     start = encoded["input_ids"].shape[1] + visual.num_global
     weights = torch.cat(attentions)[:, :, chosen, start:].float().mean((0, 1, 2))
-    return WordAttention(visual.boxes[0, visual.num_global :].float().cpu(), (weights / weights.sum()).cpu())
+    boxes = visual.boxes[0, visual.num_global :].float().cpu()
+    if getattr(processor.image_processor, "do_center_crop", False):
+        width, height = read_image(image).size
+        seen = torch.tensor(processor.image_processor.visible_box(height, width)) / torch.tensor([width, height] * 2)
+        boxes = seen[:2].repeat(2) + boxes * (seen[2:] - seen[:2]).repeat(2)
+    return WordAttention(boxes, (weights / weights.sum()).cpu())
 
 
 def draw_heat_map(model: Any, image: Any, text: str, words: str | None = None, processor: Any = None) -> Image.Image:

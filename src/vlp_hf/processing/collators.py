@@ -164,7 +164,8 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
 
     def _encode(self, pairs: Sequence[tuple[str, str]]) -> Batch:
         texts, tags = zip(*pairs, strict=True)
-        return self.processor.encode_text(texts, tags, max_length=self.max_length)
+        encoded = self.processor.encode_text(texts, tags, max_length=self.max_length)
+        return {name: tensor for name, tensor in encoded.items() if name != "tower_ids"}  # no objective reads them
 
     def _tags(self, row: Row, image: Any = None) -> str:
         if answers := row.get("answers") or ([row["answer"]] if row.get("answer") else []):

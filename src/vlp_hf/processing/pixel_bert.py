@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vlp_hf.processing.pixels import PixelImageProcessor
+from vlp_hf.processing.pixels import PixelImageProcessor, tower_settings
 from vlp_hf.processing.processor import FusionProcessor
 
 
@@ -23,6 +23,10 @@ class PixelBertProcessor(FusionProcessor):
     @classmethod
     def settings_for(cls, config: Any) -> dict[str, Any]:
         settings = {"image_mean": config.image_mean, "image_std": config.image_std}
-        if config.backbone.startswith("resnext152"):
+        if config.dual_encoder:
+            return tower_settings(config.dual_encoder) | settings
+        if config.image_size:
+            settings["size"] = {"height": config.image_size, "width": config.image_size}
+        elif config.backbone.startswith("resnext152"):
             settings["size"] = {"shortest_edge": 600, "longest_edge": 1000}
         return settings

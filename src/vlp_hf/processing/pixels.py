@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from PIL import Image
 from torchvision.transforms.v2.functional import InterpolationMode, pil_to_tensor, resize, to_pil_image
 from transformers import BaseImageProcessor, BatchFeature
 
+from vlp_hf.checkpoints.dual_encoders import DualEncoderConfig
 from vlp_hf.errors import InputError
 from vlp_hf.processing.images import ImageSource, image_key, read_image, size_before_reduction
 
@@ -18,9 +20,12 @@ class PixelImageProcessor(BaseImageProcessor):
 
     Args:
         size: the short side, or `{"shortest_edge", "longest_edge"}`. The long side's limit defaults to 1333/800 of it.
+            `{"height", "width"}` gives every image that size, whatever its shape.
         size_divisor: sides are rounded down to a multiple of this, but never to 0.
         image_mean, image_std: per channel, for levels in 0..1.
         reduce_large_jpegs: decode a JPEG file of over two megapixels at reduced scale, which changes levels slightly.
+        do_center_crop: fill a fixed size with the middle of the image, in place of squeezing all of it in.
+        resample: Pillow's filter.
     """
 
     model_input_names = ["pixel_values", "pixel_mask"]
@@ -29,15 +34,22 @@ class PixelImageProcessor(BaseImageProcessor):
     image_mean: Sequence[float]
     image_std: Sequence[float]
     reduce_large_jpegs = True
+    optional_settings = frozenset({"do_center_crop", "resample"})  # saved only where they are given
+    do_center_crop = False
+    resample: int = Image.Resampling.BICUBIC
 
     def __init__(self, **settings: Any) -> None:
         names = ("size", "size_divisor", "image_mean", "image_std", "reduce_large_jpegs")
         defaults = {name: getattr(self, name) for name in names}
         super().__init__(**defaults | settings)
         size = {"shortest_edge": self.size} if isinstance(self.size, int) else dict(self.size)
-        if "shortest_edge" not in size:
-            raise InputError(f"size must be the short side or have a shortest_edge; got {self.size}.")
-        self.size = {"longest_edge": int(1333 / 800 * size["shortest_edge"])} | size
+        if "shortest_edge" in size:
+            size = {"longest_edge": int(1333 / 800 * size["shortest_edge"])} | size
+        elif size.keys() != {"height", "width"}:
+            raise InputError(f"size must be the short side, or have a shortest_edge or height and width; got {size}.")
+        if self.do_center_crop and "height" not in size:
+            raise InputError("do_center_crop needs a size with a height and a width.")
+        self.size = size
 
     def key(self, image: ImageSource) -> Hashable:
         return image_key(image)
@@ -49,7 +61,12 @@ class PixelImageProcessor(BaseImageProcessor):
         return read_image(image, self.output_size if self.reduce_large_jpegs else None)
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
-        """The height and width to which an image is resized."""
+        """The height and width to which an image is resized, before any crop."""
+        if self.do_center_crop:
+            scale = max(Fraction(self.size["height"], height), Fraction(self.size["width"], width))
+            return int(height * scale), int(width * scale)
+        if "height" in self.size:
+            return self.size["height"], self.size["width"]
         short, long = self.size["shortest_edge"], self.size["longest_edge"]
         scale = short / min(height, width)
         sides = (short, scale * width) if height < width else (scale * height, short)
@@ -57,9 +74,21 @@ class PixelImageProcessor(BaseImageProcessor):
         new_height, new_width = (max(int(side * shrink + 0.5) // self.size_divisor, 1) for side in sides)
         return new_height * self.size_divisor, new_width * self.size_divisor
 
+    def visible_box(self, height: int, width: int) -> tuple[float, float, float, float]:
+        """The part of an image that the model sees, as x1, y1, x2, y2 in its own pixels."""
+        if not self.do_center_crop:
+            return 0.0, 0.0, float(width), float(height)
+        rows, columns = self.output_size(height, width)
+        left, top = (columns - self.size["width"]) // 2, (rows - self.size["height"]) // 2
+        right, bottom = left + self.size["width"], top + self.size["height"]
+        return left * width / columns, top * height / rows, right * width / columns, bottom * height / rows
+
     def resize(self, image: Image.Image) -> Image.Image:
-        if (full_size := size_before_reduction(image)) is None:
-            return image.resize(self.output_size(image.height, image.width)[::-1], Image.Resampling.BICUBIC)
+        if "height" in self.size:
+            box = self.visible_box(image.height, image.width)
+            return image.resize((self.size["width"], self.size["height"]), self.resample, box)
+        if (full_size := size_before_reduction(image)) is None or self.resample != Image.Resampling.BICUBIC:
+            return image.resize(self.output_size(image.height, image.width)[::-1], self.resample)
         size = self.output_size(*full_size[::-1])  # its own sides are rounded
         # Three times as fast as Pillow, whose exact rounding no longer matters here.
         return to_pil_image(resize(pil_to_tensor(image), list(size), InterpolationMode.BICUBIC))
@@ -77,6 +106,19 @@ class PixelImageProcessor(BaseImageProcessor):
             pixels[:, : image.height, : image.width].copy_(pil_to_tensor(image)).div_(255).sub_(mean).div_(std)
             mask[: image.height, : image.width] = True
         return BatchFeature({"pixel_values": pixel_values, "pixel_mask": pixel_mask}, tensor_type=return_tensors)
+
+
+def tower_settings(dual_encoder: DualEncoderConfig) -> dict[str, Any]:
+    """The image processor's settings that give a dual encoder the pixels that it was trained on."""
+    side = dual_encoder["image_size"]
+    return {
+        "size": {"height": side, "width": side},
+        "size_divisor": 1,
+        "do_center_crop": dual_encoder["crop"],
+        "resample": dual_encoder["resample"],
+        "image_mean": dual_encoder["image_mean"],
+        "image_std": dual_encoder["image_std"],
+    }
 
 
 def _in_threads(work: Callable[[Any], Image.Image], images: Sequence[Any]) -> list[Image.Image]:

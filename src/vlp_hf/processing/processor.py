@@ -1,25 +1,28 @@
 """Images and texts to a model's inputs: what the approaches' processors share."""
 
+import copy
 import inspect
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from transformers import AutoConfig, BatchFeature, BertTokenizer, PreTrainedTokenizerBase, ProcessorMixin
+from transformers import AutoConfig, AutoTokenizer, BatchFeature, BertTokenizer, PreTrainedTokenizerBase, ProcessorMixin
 
 from vlp_hf.checkpoints import Checkpoint, is_foreign, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints.repository import Repository
 from vlp_hf.errors import InputError
 from vlp_hf.hub import remote_code
 from vlp_hf.hub.upload import create_repo, upload
 from vlp_hf.processing.pixels import as_list
-from vlp_hf.processing.tokenizers import load_tokenizer, with_text_bounds
+from vlp_hf.processing.tokenizers import dual_encoder_ids, load_tokenizer, with_text_bounds
 
 MAX_TEXT_CHARACTERS = 1_000_000
+_TOWER_FOLDER = "text_tower"
 
 
 class Token(NamedTuple):
@@ -35,6 +38,7 @@ class FusionProcessor(ProcessorMixin):
     image_processor: Any
     tokenizer: Any
     use_tags = False
+    _tower_tokenizer: PreTrainedTokenizerBase | None = None  # a dual encoder's own
 
     def __init__(self, image_processor: Any, tokenizer: PreTrainedTokenizerBase, max_length: int | None = None) -> None:
         super().__init__(image_processor, with_text_bounds(tokenizer))
@@ -140,7 +144,14 @@ class FusionProcessor(ProcessorMixin):
         width = max_length if padding == "max_length" else max(map(len, rows))
         table = torch.tensor([row + [(self.tokenizer.pad_token_id, 0, 0, -1)] * (width - len(row)) for row in rows])
         columns = table.permute(2, 0, 1).contiguous()
-        return dict(zip(("input_ids", "attention_mask", "token_type_ids", "word_ids"), columns, strict=True))
+        encoded = dict(zip(("input_ids", "attention_mask", "token_type_ids", "word_ids"), columns, strict=True))
+        return encoded if self._tower_tokenizer is None else encoded | {"tower_ids": self.encode_for_tower(texts)}
+
+    def encode_for_tower(self, texts: Sequence[str]) -> Tensor:
+        """The texts `(texts, length)` as the dual encoder that the model starts from reads them."""
+        if self._tower_tokenizer is None:
+            raise InputError("This processor has no dual encoder. Use the one that was made with the model.")
+        return dual_encoder_ids(self._tower_tokenizer, texts, self._tower_tokenizer.model_max_length)
 
     def encode_tags(self, images: Sequence[Any], max_length: int | None = None) -> dict[str, Tensor]:
         """Each image's tags alone, for embedding it without a text. Empty for a model that reads no tags."""
@@ -181,12 +192,16 @@ class FusionProcessor(ProcessorMixin):
         return [[token for piece in row for token in (*piece, mask)][:-1] for row in pieces]
 
     def to_dict(self) -> dict[str, Any]:
-        settings = super().to_dict()
+        plain = copy.copy(self)
+        has_tower = plain.__dict__.pop("_tower_tokenizer", None) is not None  # it is saved in a folder of its own
+        settings = ProcessorMixin.to_dict(plain) | ({"text_tower": _TOWER_FOLDER} if has_tower else {})
         settings["image_processor"]["auto_map"] = remote_code.auto_map("AutoImageProcessor")
         return settings | {"auto_map": remote_code.auto_map("AutoProcessor")}
 
     def save_pretrained(self, save_directory: str | PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
         files = super().save_pretrained(save_directory)
+        if self._tower_tokenizer is not None:
+            self._tower_tokenizer.save_pretrained(Path(save_directory, _TOWER_FOLDER))
         remote_code.save(save_directory)
         if push_to_hub:
             self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
@@ -201,14 +216,29 @@ class FusionProcessor(ProcessorMixin):
             return upload(folder, create_repo(repo_id, private, token), token, **options)
 
     @classmethod
-    def from_config(cls, config: Any, tokenizer: PreTrainedTokenizerBase, **settings: Any) -> Self:
-        """The processor that suits a model's `config`. `settings` are its own arguments and its image processor's."""
+    def from_config(
+        cls,
+        config: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        dual_encoder: str | PathLike[str] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """The processor that suits a model's `config`, and the `dual_encoder` that the model starts from.
+
+        `settings` are its own arguments and its image processor's.
+        """
+        if (dual_encoder is None) != (config.dual_encoder is None):
+            raise InputError("Give the processor the same dual_encoder as the model, or give neither one.")
         if len(tokenizer) > config.vocab_size:
             raise InputError(
                 f"The tokenizer has {len(tokenizer)} tokens and the model {config.vocab_size}. Name the model's own."
             )
         max_length = min(cls.default_max_length, config.max_position_embeddings)
-        return cls(cls.image_processor_type(), tokenizer, max_length).configure(**cls.settings_for(config) | settings)
+        processor = cls(cls.image_processor_type(), tokenizer, max_length)
+        if dual_encoder is not None:
+            length = config.dual_encoder["text_length"]
+            processor._tower_tokenizer = AutoTokenizer.from_pretrained(dual_encoder, model_max_length=length)
+        return processor.configure(**cls.settings_for(config) | settings)
 
     def configure(self, tokenizer: Any = None, **settings: Any) -> Self:
         """Change, in place, this processor's settings or its image processor's."""
@@ -217,7 +247,7 @@ class FusionProcessor(ProcessorMixin):
         for name in settings.keys() & inspect.signature(type(self).__init__).parameters.keys():
             setattr(self, name, settings.pop(name))
         current = vars(self.image_processor)
-        if unknown := settings.keys() - current.keys():
+        if unknown := settings.keys() - current.keys() - self.image_processor.optional_settings:
             raise InputError(f"{type(self).__name__} has no setting {min(unknown)}.")
         self.image_processor = type(self.image_processor)(**current | settings)
         return self
@@ -228,8 +258,8 @@ class FusionProcessor(ProcessorMixin):
         return {}
 
     @classmethod
-    def config_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        """The fields of a new model's config that follow from its processor's `settings`."""
+    def config_settings(cls, settings: dict[str, Any], dual_encoder: str | PathLike[str] | None) -> dict[str, Any]:
+        """The fields of a new model's config that follow from its processor's `settings`, which this may complete."""
         return {}
 
     @classmethod
@@ -237,7 +267,11 @@ class FusionProcessor(ProcessorMixin):
         """Load a saved processor, or build the one that belongs to a foreign checkpoint."""
         hub_options, settings = split_hub_options(kwargs)
         if not is_foreign(pretrained_model_name_or_path, **hub_options):
-            return super().from_pretrained(pretrained_model_name_or_path, **kwargs)
+            processor = super().from_pretrained(pretrained_model_name_or_path, **kwargs)
+            if "text_tower" in Repository(pretrained_model_name_or_path, hub_options).json("processor_config.json"):
+                hub_options["subfolder"] = str(PurePosixPath(hub_options.get("subfolder") or "", _TOWER_FOLDER))
+                processor._tower_tokenizer = AutoTokenizer.from_pretrained(pretrained_model_name_or_path, **hub_options)
+            return processor
         settings = {name: value for name, value in settings.items() if name[0] != "_" and name != "trust_remote_code"}
         checkpoint = open_checkpoint(pretrained_model_name_or_path, **hub_options)
         return cls.from_checkpoint(checkpoint, hub_options, **settings)

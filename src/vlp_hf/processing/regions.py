@@ -1,4 +1,4 @@
-"""The regions of an image, and the three sources that find them behind one interface.
+"""The regions of an image, the interface of the sources that find them, and three of those.
 
 Models are reached through the Auto classes, which `vlp_hf.detection` fills.
 """
@@ -19,6 +19,7 @@ from torchvision.ops import batched_nms, clip_boxes_to_image
 from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING as DETECTORS
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForObjectDetection
 
+from vlp_hf.checkpoints import for_any_repository
 from vlp_hf.checkpoints.detector import vocabulary_settings
 from vlp_hf.checkpoints.repository import Repository, split_hub_options
 from vlp_hf.checkpoints.timm_resnet import read_timm_resnet
@@ -28,6 +29,7 @@ from vlp_hf.processing.images import ImageSource, read_image
 
 FORMAT_VERSION = 1
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
+DEFAULT_SOURCE = "google/owlvit-base-patch32"
 
 _DETECTOR_TYPE = "vinvl_detector"
 _SOURCE_FILE = "region_source.json"
@@ -62,21 +64,30 @@ class RegionSource(ABC):
     """Finds the regions of images. An image's regions never depend on the others in the call.
 
     ```python
-    source = RegionSource.from_pretrained("facebook/detr-resnet-50", backbone="timm/resnet18.a1_in1k")
+    source = RegionSource.from_pretrained("google/owlvit-base-patch32", labels=["cat", "remote control"])
     (regions,) = source(["photo.jpg"])
     ```
     """
 
     kind: ClassVar[str]
+    model_types: ClassVar[tuple[str, ...]] = ()  # of the plain models that are sources of this kind
+    kinds: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, model: Any, image_processor: VinVLDetectorImageProcessor) -> None:
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            RegionSource.kinds[cls.kind] = cls
+
+    def __init__(self, model: Any, image_processor: Any) -> None:
         self.model, self.image_processor = model.eval(), image_processor
         self.networks = torch.nn.ModuleList([model])
 
     @staticmethod
-    def from_pretrained(name_or_path: Name, device: Any = None, **options: Any) -> "RegionSource":
-        """Load a saved source, a VinVL detector, any other object detector, or a timm ResNet for its grid.
+    def from_pretrained(
+        name_or_path: Name = DEFAULT_SOURCE, device: Any = None, dual_encoder: Name | None = None, **options: Any
+    ) -> "RegionSource":
+        """Load a saved source, OWL-ViT, a VinVL detector, any other object detector, or a timm ResNet for its grid.
 
+        A `dual_encoder` adds a region for the whole image, and its own features to every region.
         `options` are the Hub's, such as `subfolder`, and the settings that docs/regions.md lists for each kind.
         """
         hub, options = split_hub_options(options)
@@ -84,10 +95,15 @@ class RegionSource(ABC):
         saved = _read_json(name_or_path, _SOURCE_FILE, hub)
         if saved and saved.get("format_version", 1) > FORMAT_VERSION:
             raise InputError(f"{name_or_path} has format version {saved['format_version']}. Upgrade vlp_hf to read it.")
-        kinds = {source.kind: source for source in (DetectorSource, HubDetectorSource, GridSource)}
         kind = saved["kind"] if saved else _kind_of(name_or_path, hub)
-        source = kinds[kind]._load(name_or_path, hub, saved, options)
+        source = RegionSource.kinds[kind]._load(name_or_path, hub, saved, options)
+        if dual_encoder is not None:
+            source = source.with_whole_image(dual_encoder, **for_any_repository(hub))
         return source if device is None else source.to(device)
+
+    def with_whole_image(self, dual_encoder: Name, **hub_options: Any) -> "RegionSource":
+        """This source, with a region for the whole image and the features of `dual_encoder`."""
+        return self.kinds["whole_image"].around(self, dual_encoder, **hub_options)
 
     def __call__(self, images: Sequence[ImageSource], boxes: Sequence[Any] | None = None) -> list[Regions]:
         """The regions of each image, or of its `boxes`, given as x1, y1, x2, y2 in its own pixels."""
@@ -119,6 +135,15 @@ class RegionSource(ABC):
         return self.model.config.feature_size
 
     @property
+    def embedding_size(self) -> int:
+        """How many of a region's last features can be compared with `embed_names`."""
+        return 0
+
+    def embed_names(self, names: Sequence[str]) -> torch.Tensor:
+        """`(names, embedding)`. The product with a region's features is the logit that the region has that name."""
+        raise InputError(f"A {self.kind} source does not know names. Use one such as {DEFAULT_SOURCE}.")
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Everything but the weights that bears on the regions."""
         pixels = {name: getattr(self.image_processor, name) for name in (*_EDGES, "image_mean", "image_std")}
@@ -140,10 +165,19 @@ class RegionSource(ABC):
 
     def save_pretrained(self, folder: Name) -> None:
         """Write all that `from_pretrained` needs, weights included."""
-        self.model.save_pretrained(folder)
-        self.image_processor.save_pretrained(folder)
+        self._save_networks(folder)
         description = {"format_version": FORMAT_VERSION, "kind": self.kind, **self._own_settings()}
         Path(folder, _SOURCE_FILE).write_text(json.dumps(description, indent=2) + "\n")
+
+    def _save_networks(self, folder: Name) -> None:
+        self.model.save_pretrained(folder)
+        self.image_processor.save_pretrained(folder)
+
+    @staticmethod
+    def _confident(ranked: torch.Tensor, scores: torch.Tensor, limits: Mapping[str, Any]) -> torch.Tensor:
+        """Those of the `ranked` boxes that reach the threshold, but no fewer and no more than the `limits` allow."""
+        count = int((scores[ranked] >= limits["score_threshold"]).sum())
+        return ranked[: min(max(count, limits["min_detections"]), limits["max_detections"])]
 
     @cached_property
     def _weight_digests(self) -> list[str]:
@@ -178,12 +212,13 @@ class DetectorSource(RegionSource):
     """A `VinVLForObjectDetection`: boxes, tags, attributes and features from one network."""
 
     kind = "detector"
+    model_types = (_DETECTOR_TYPE,)
 
     @classmethod
     def _load(cls, name: Name, hub: dict[str, Any], saved: dict[str, Any], options: dict[str, Any]) -> Self:
         edges = _take(options, _EDGES)
-        _refuse_unknown(options, [*type(AutoConfig.for_model(_DETECTOR_TYPE)).__annotations__, *_EDGES])
-        model = _load_whole(AutoModelForObjectDetection, name, **hub, **options)
+        refuse_unknown(options, [*type(AutoConfig.for_model(_DETECTOR_TYPE)).__annotations__, *_EDGES])
+        model = load_whole(AutoModelForObjectDetection, name, **hub, **options)
         return cls(model, VinVLDetectorImageProcessor.from_pretrained(name, **hub, **edges))
 
     def _find(self, picture: Image.Image, boxes: Any) -> dict[str, Any]:
@@ -212,15 +247,12 @@ class HubDetectorSource(RegionSource):
         image_processor: VinVLDetectorImageProcessor | None = None,
         **limits: Any,
     ) -> None:
-        _refuse_unknown(limits, [*self._LIMITS, "backbone", *_EDGES])
-        for name, value in limits.items():
-            require_kind(name, value, like=self._LIMITS.get(name))
+        refuse_unknown(limits, [*self._LIMITS, "backbone", *_EDGES])
+        self.limits = checked_limits(limits, self._LIMITS)
         model = _imagenet_backbone(backbone) if isinstance(backbone, str | PathLike) else backbone
         super().__init__(model.to(detector.device), image_processor or VinVLDetectorImageProcessor())
-        self.detector, self.detector_processor, self.limits = detector.eval(), detector_processor, self._LIMITS | limits
+        self.detector, self.detector_processor = detector.eval(), detector_processor
         self.networks.append(detector)
-        if not (self.limits["min_detections"] >= 0 and self.limits["max_detections"] > 0):
-            raise InputError(f"min_detections must be 0 or more, and max_detections positive; got {limits}.")
 
     @classmethod
     def _load(cls, name: Name, hub: dict[str, Any], saved: dict[str, Any], options: dict[str, Any]) -> Self:
@@ -228,13 +260,13 @@ class HubDetectorSource(RegionSource):
         if saved:
             place = {**hub, "subfolder": str(PurePosixPath(hub.get("subfolder", ""), "detector"))}
             image_processor = VinVLDetectorImageProcessor.from_pretrained(name, **hub, **edges)
-            options = {**saved["limits"], "backbone": _load_whole(AutoModel, name, **hub), **options}
+            options = {**saved["limits"], "backbone": load_whole(AutoModel, name, **hub), **options}
         else:
             image_processor = VinVLDetectorImageProcessor(**edges)
         detector_processor = AutoImageProcessor.from_pretrained(name, **place, backend="torchvision")
         if edges and "shortest_edge" in dict(detector_processor.size):  # other detectors need their one size
             detector_processor.size = type(detector_processor.size)(**{e: getattr(image_processor, e) for e in _EDGES})
-        detector = _load_whole(AutoModelForObjectDetection, name, **place)
+        detector = load_whole(AutoModelForObjectDetection, name, **place)
         return cls(detector, detector_processor, image_processor=image_processor, **options)
 
     @property
@@ -244,10 +276,10 @@ class HubDetectorSource(RegionSource):
         detector |= {"model_type": config.model_type, "id2label": config.id2label}
         return {**super().settings, **self.limits, "detector": detector}
 
-    def save_pretrained(self, folder: Name) -> None:
+    def _save_networks(self, folder: Name) -> None:
         self.detector.save_pretrained(Path(folder, "detector"))
         self.detector_processor.save_pretrained(Path(folder, "detector"))
-        super().save_pretrained(folder)
+        super()._save_networks(folder)
 
     def _own_settings(self) -> dict[str, Any]:
         return {"limits": self.limits}
@@ -263,9 +295,7 @@ class HubDetectorSource(RegionSource):
         (found,) = self.detector_processor.post_process_object_detection(outputs, threshold=0.0, target_sizes=[size])
         boxes, scores = clip_boxes_to_image(found["boxes"].float().cpu(), size), found["scores"].float().cpu()
         labels = found["labels"].cpu()
-        ranked = batched_nms(boxes, scores, labels, limits["nms_threshold"])
-        confident = int((scores[ranked] >= limits["score_threshold"]).sum())
-        kept = ranked[: min(max(confident, limits["min_detections"]), limits["max_detections"])]
+        kept = self._confident(batched_nms(boxes, scores, labels, limits["nms_threshold"]), scores, limits)
         names = [self.detector.config.id2label[label] for label in labels[kept].tolist()]
         return {**self._pool(picture, boxes[kept]), "labels": names, "scores": scores[kept]}
 
@@ -282,10 +312,10 @@ class GridSource(RegionSource):
 
     @classmethod
     def _load(cls, name: Name, hub: dict[str, Any], saved: dict[str, Any], options: dict[str, Any]) -> Self:
-        _refuse_unknown(options, _EDGES)
+        refuse_unknown(options, _EDGES)
         if saved:
             image_processor = VinVLDetectorImageProcessor.from_pretrained(name, **hub, **options)
-            return cls(_load_whole(AutoModel, name, **hub), image_processor)
+            return cls(load_whole(AutoModel, name, **hub), image_processor)
         address = f"{name}@{hub['revision']}" if "revision" in hub else Path(name, hub.get("subfolder", "")).as_posix()
         return cls(_imagenet_backbone(address), VinVLDetectorImageProcessor(**(cls._SIZE | options)))
 
@@ -301,8 +331,9 @@ class GridSource(RegionSource):
 
 def _kind_of(name: Name, hub: dict[str, Any]) -> str:
     config = _read_json(name, "config.json", hub)
-    if config.get("model_type") == _DETECTOR_TYPE:
-        return DetectorSource.kind
+    for kind, source in RegionSource.kinds.items():
+        if config.get("model_type") in source.model_types:
+            return kind
     if "architecture" in config:  # timm's word
         return GridSource.kind
     if "model_type" in config and type(AutoConfig.from_pretrained(name, **hub)) in DETECTORS:
@@ -317,7 +348,7 @@ def _read_json(name: Name, filename: str, hub: dict[str, Any]) -> dict[str, Any]
     return Repository(name, hub).json(filename)
 
 
-def _load_whole(auto_class: Any, name: Name, **options: Any) -> Any:
+def load_whole(auto_class: Any, name: Name, **options: Any) -> Any:
     model, report = auto_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Name a trained detector.")
@@ -335,6 +366,16 @@ def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
 
-def _refuse_unknown(options: Mapping[str, Any], known: Sequence[str]) -> None:
+def checked_limits(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The limits on a detector's boxes."""
+    for name, value in given.items():
+        require_kind(name, value, like=defaults.get(name))
+    limits = {**defaults, **given}
+    if not (limits["min_detections"] >= 0 and limits["max_detections"] > 0):
+        raise InputError(f"min_detections must be 0 or more, and max_detections positive; got {given}.")
+    return limits
+
+
+def refuse_unknown(options: Mapping[str, Any], known: Sequence[str]) -> None:
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"This region source has no setting {unknown[0]!r}. Choose from: {', '.join(known)}.")

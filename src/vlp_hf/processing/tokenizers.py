@@ -1,10 +1,12 @@
 """Finding a tokenizer, and what a model needs to know of it."""
 
 import textwrap
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerBase
 
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
@@ -37,6 +39,18 @@ def with_text_bounds(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerB
     tokenizer.bos_token = tokenizer.bos_token or tokenizer.cls_token
     tokenizer.eos_token = tokenizer.eos_token or tokenizer.sep_token
     return tokenizer
+
+
+def dual_encoder_ids(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], length: int) -> torch.Tensor:
+    """`(texts, length)`. SigLIP reads the last position, so it must see the padding that it was trained with."""
+    distinct = list(dict.fromkeys(texts))
+    rows = tokenizer(distinct, split_special_tokens=True, verbose=False)["input_ids"]
+    if any(len(row) > length for row in rows):
+        warnings.warn(f"Texts that do not fit in the dual encoder's {length} tokens are truncated.", stacklevel=1)
+    ended = (row if len(row) <= length else [*row[: length - 1], row[-1]] for row in rows)
+    padded = [row + [tokenizer.pad_token_id] * (length - len(row)) for row in ended]
+    of_text = dict(zip(distinct, padded, strict=True))
+    return torch.tensor([of_text[text] for text in texts])
 
 
 def word_tokenizer(texts: Iterable[str], piece_length: int | None = None) -> PreTrainedTokenizerBase:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vlp_hf.processing.pixels import PixelImageProcessor
+from vlp_hf.processing.pixels import PixelImageProcessor, tower_settings
 from vlp_hf.processing.processor import FusionProcessor
 
 
@@ -22,9 +22,6 @@ class ViLTProcessor(FusionProcessor):
 
     @classmethod
     def settings_for(cls, config: Any) -> dict[str, Any]:
-        return {
-            "size": config.image_size,
-            "size_divisor": config.patch_size,
-            "image_mean": config.image_mean,
-            "image_std": config.image_std,
-        }
+        sizes = {"size": config.image_size, "size_divisor": config.patch_size}
+        levels = {"image_mean": config.image_mean, "image_std": config.image_std}
+        return (tower_settings(config.dual_encoder) if config.dual_encoder else sizes) | levels

@@ -17,7 +17,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.processing.images import image_key
 from vlp_hf.processing.pixels import as_list
 from vlp_hf.processing.processor import FusionProcessor
-from vlp_hf.processing.regions import RegionSource, region_vectors
+from vlp_hf.processing.regions import DEFAULT_SOURCE, RegionSource, region_vectors
 
 _SOURCE_FOLDER = "region_source"
 
@@ -33,6 +33,7 @@ class VinVLImageProcessor(BaseImageProcessor):
     """
 
     model_input_names = ["region_features", "region_mask"]
+    optional_settings: frozenset[str] = frozenset()
 
     def __init__(self, max_regions: int = 50, **settings: Any) -> None:
         super().__init__(max_regions=max_regions, **settings)
@@ -109,7 +110,7 @@ class VinVLProcessor(FusionProcessor):
         if raw and self.region_source is None:
             raise InputError(
                 "VinVL reads regions, and this processor has no region source for raw images. Add one, as in "
-                "processor.region_source = 'facebook/detr-resnet-50' or a converted detector's folder, and save it."
+                f"processor.region_source = '{DEFAULT_SOURCE}' or a converted detector's folder, and save it."
             )
         found = iter(self.region_source(raw) if self.region_source else ())
         regions = [image if _is_regions(image) else next(found) for image in images]
@@ -130,6 +131,12 @@ class VinVLProcessor(FusionProcessor):
         labels = image.get("labels", ()) if self.use_tags else ()
         return labels if isinstance(labels, str) else " ".join(labels)
 
+    def embed_names(self, names: Sequence[str]) -> torch.Tensor:
+        """The region source's embeddings `(names, embedding)`."""
+        if self.region_source is None:
+            raise InputError("The answers' names are read by the region source, and this processor has none.")
+        return self.region_source.embed_names(names)
+
     def fit(self, text_length: int, tag_length: int, max_length: int) -> tuple[int, int]:
         if self.max_tag_length is not None:
             return min(text_length, max(max_length - self.max_tag_length - 2, 0)), min(
@@ -145,9 +152,16 @@ class VinVLProcessor(FusionProcessor):
         return {"use_tags": config.use_tags}
 
     @classmethod
-    def config_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        settings["region_source"] = source = as_region_source(settings.get("region_source"))
-        return {} if source is None else {"region_feature_size": source.feature_size + 6}
+    def config_settings(cls, settings: dict[str, Any], dual_encoder: str | PathLike[str] | None) -> dict[str, Any]:
+        source = as_region_source(settings.get("region_source"))
+        if dual_encoder is not None:
+            source = (source or RegionSource.from_pretrained()).with_whole_image(dual_encoder)
+        elif source is not None and source.kind == "whole_image":
+            raise InputError("Name the dual_encoder for the model, which passes it on to its region source.")
+        settings["region_source"] = source
+        if source is None:
+            return {}
+        return {"region_feature_size": source.feature_size + 6, "detector_embedding_size": source.embedding_size}
 
     def to_dict(self) -> dict[str, Any]:
         plain = copy.copy(self)

@@ -173,6 +173,7 @@ class TaskModel(FusionPreTrainedModel):
     def prepare(self, **inputs: Any) -> Pairs:
         """Embed each distinct image once."""
         known = {name: inputs.pop(name, None) for name in _PAIR_INPUTS}
+        inputs.pop("tower_ids", None)  # a head that reads them has taken them already
         if known["image_index"] is not None and getattr(self, "_is_replica", False):
             raise InputError("nn.DataParallel parts texts from the images that they share. Launch with torchrun.")
         visual = self.model.embed_images(known["visual_tokens"], **inputs)

@@ -20,8 +20,11 @@ class PairClassifier(TaskModel):
     def make_classifier(self, hidden_scale: int, num_inputs: int = 1) -> nn.Module:
         config = self.config
         self.contrastive_head = None if config.fusion == "joint" else ContrastiveHead(config)
-        width = config.hidden_size if config.fusion == "joint" else config.embedding_size
-        return classifier(config, config.num_labels, hidden_scale, width * num_inputs)
+        return classifier(config, config.num_labels, hidden_scale, self.summary_size * num_inputs)
+
+    @property
+    def summary_size(self) -> int:
+        return self.config.hidden_size if self.config.fusion == "joint" else self.config.embedding_size
 
     @property
     def idle_modules(self) -> tuple[str, ...]:
