@@ -1,9 +1,13 @@
 """Predictions for image files, as plain rows."""
 
 import json
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from vlp_hf.errors import InputError
 from vlp_hf.pictures.results import name_of
@@ -13,6 +17,8 @@ from vlp_hf.processing.images import image_files
 Row = dict[str, Any]
 
 RETRIEVAL = "image-text-retrieval"
+
+_CHUNK_SIZE = 64  # the most items whose work a bad one, or a kill, can undo
 
 
 def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list[Row]:
@@ -28,11 +34,43 @@ def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list
             raise InputError(f"Each statement needs {size} images; got {len(images)}.")
         images = [images[start : start + size] for start in range(0, len(images), size)]
     values = [(image, text) for image in images for text in texts or [""]]
-    return predict_items(pipe, [dict(zip(pipe.fields, each, strict=False)) for each in values])
+    items = [dict(zip(pipe.fields, each, strict=False)) for each in values]
+    rows = list(in_chunks(partial(predict_items, pipe), items, chunk_size(pipe)))
+    report_errors(rows)
+    return rows
+
+
+def chunk_size(pipe: Any) -> int:
+    return max(_CHUNK_SIZE, pipe._batch_size or 0)
+
+
+def in_chunks(work: Callable[[Any], list[Row]], items: Sequence[Any], size: int) -> Iterator[Row]:
+    """The rows of `work` on `size` items at a time, with a progress bar."""
+    with tqdm(desc="Predicting", total=len(items), leave=False, disable=None, delay=1) as bar:
+        for start in range(0, len(items), size):
+            rows = work(items[start : start + size])
+            bar.update(len(rows))
+            yield from rows
 
 
 def predict_items(pipe: Any, items: list[Row]) -> list[Row]:
-    return [item | {"predictions": _plain(result)} for item, result in zip(items, pipe(items), strict=True)]
+    """Each item with its `predictions`. One that cannot be answered has none, and an `error`."""
+    try:
+        return [item | {"predictions": _plain(result)} for item, result in zip(items, pipe(items), strict=True)]
+    except InputError as error:
+        if len(items) == 1:
+            return [items[0] | {"predictions": [], "error": str(error)}]
+    middle = len(items) // 2  # halving finds the bad item, and keeps the others in batches
+    return predict_items(pipe, items[:middle]) + predict_items(pipe, items[middle:])
+
+
+def report_errors(rows: Sequence[Row]) -> None:
+    """Count the rows that have an error. If all do, the mistake is the job's."""
+    errors = [row["error"] for row in rows if "error" in row]
+    if errors and len(errors) == len(rows):
+        raise InputError(errors[0] if len(rows) == 1 else f"No row could be answered. The first: {errors[0]}")
+    if errors:
+        warnings.warn(f"{len(errors):,} of {len(rows):,} rows have an error. The first: {errors[0]}", stacklevel=2)
 
 
 def rank_gallery(pipe: Any, items: list[Row], names: Mapping[str | bytes, str]) -> list[Row]:

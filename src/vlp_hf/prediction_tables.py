@@ -1,103 +1,242 @@
 """Predictions from tables and into them. Its readers import `datasets`, which one photo should not wait for."""
 
-import csv
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from vlp_hf.data.layouts.columns import cell_values, match_headers
-from vlp_hf.data.layouts.tables import read_records
-from vlp_hf.data.source import Source
-from vlp_hf.data.spreadsheets import escape_formula
+import xxhash
+
+from vlp_hf.data.cache import CacheError, stamp
+from vlp_hf.data.options import Options
+from vlp_hf.data.pictures import Picture
+from vlp_hf.data.source import MALFORMED, Source
+from vlp_hf.data.splits import name_splits
+from vlp_hf.data.spreadsheets import as_json, as_records, require_new_file, require_room, write_table
+from vlp_hf.data.tables.cells import EmptyCell
+from vlp_hf.data.tables.fields import Fields
+from vlp_hf.data.tables.formats import ABSENT, READERS, Cells, Table, read_tables
+from vlp_hf.data.tables.headers import fields_in
 from vlp_hf.errors import InputError
-from vlp_hf.prediction import RETRIEVAL, Row, predict_items, rank_gallery, ranked
+from vlp_hf.pipelines.base import BatchPipeline
+from vlp_hf.prediction import RETRIEVAL, Row, chunk_size, in_chunks, predict_items, rank_gallery, ranked, report_errors
+from vlp_hf.prediction_journal import Journal
+from vlp_hf.processing.images import walk
+from vlp_hf.training import ranks
+from vlp_hf.training.trained_rows import data_options_for
 
 _DATA_TASKS = {"visual-question-answering": "vqa", "visual-reasoning": "reasoning"}
 
 
-def predict_table(pipe: Any, path: Path) -> list[Row]:
-    """A table's rows with their `predictions`. Retrieval ranks all of the table's images for each row's text."""
-    source = Source(path, _DATA_TASKS.get(pipe.task, "captions"))
-    if not source.is_file:
-        raise InputError(f"{path} is not a file. Name a CSV, TSV, JSON Lines or Parquet table.")
-    fields = ("image", "text") if pipe.task == RETRIEVAL else pipe.fields
-    records, items = [], []
+@dataclass
+class PredictedTable:
+    """A table's own cells, and for each row an outcome: its `predictions`, or an `error`."""
+
+    header: list[str]
+    rows: list[Cells]
+    outcomes: list[Row]
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Row]) -> Self:
+        """From what `predict_files` gives."""
+        header = [name for name in rows[0] if name not in ("predictions", "error")]
+        return cls(header, [[row[name] for name in header] for row in rows], list(rows))
+
+    @property
+    def num_errors(self) -> int:
+        return sum("error" in outcome for outcome in self.outcomes)
+
+    def records(self) -> list[Row]:
+        """The rows as JSON holds them."""
+        return [json.loads(as_json(record)) for record in as_records(*self._nested())]
+
+    def write(self, path: Path) -> None:
+        write_table(path, *(self._nested() if path.suffix.lower() == ".jsonl" else self._flat()))
+
+    def _nested(self) -> tuple[list[str], Iterator[Cells]]:
+        pairs = zip(self.rows, self.outcomes, strict=True)
+        rows = ([*cells, outcome.get("predictions", []), outcome.get("error", ABSENT)] for cells, outcome in pairs)
+        return self._header_with(["predictions", "error"]), rows
+
+    def _flat(self) -> tuple[list[str], Iterator[Cells]]:
+        results = [ranked(outcome.get("predictions", [])) for outcome in self.outcomes]
+        width = max(1, *map(len, results))
+        endings = ["", *(f"_{rank}" for rank in range(2, width + 1))]
+        titles = [name + ending for ending in endings for name in ("prediction", "score")]
+
+        def row(cells: Cells, pairs: list[tuple[str, float]], outcome: Row) -> Cells:
+            padding = [None] * 2 * (width - len(pairs))
+            return [*cells, *(value for pair in pairs for value in pair), *padding, outcome.get("error")]
+
+        return self._header_with([*titles, "error"]), map(row, self.rows, results, self.outcomes)
+
+    def _header_with(self, titles: list[str]) -> list[str]:
+        def unused(title: str) -> str:
+            return unused(f"model_{title}") if title in self.header else title
+
+        return [*self.header, *map(unused, titles)]
+
+
+@dataclass
+class _Request:
+    """What one row asks of the pipeline: an item for each of its texts, or else why it cannot be asked."""
+
+    items: list[Row] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    error: str | None = None
+
+
+def predict_table(
+    pipe: BatchPipeline,
+    path: Path,
+    output: Path | None = None,
+    data_options: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> PredictedTable:
+    """Answer each row of a table. Under torchrun, the processes share the rows.
+
+    Args:
+        output: a new file to write. A job that was killed before it could do so goes on where it stopped.
+        data_options: `columns` and `images`, as for `load_dataset`.
+        settings: what the pipeline was made with. Rows that a killed job answered with others are answered again.
+    """
+    if output is not None:
+        ranks.gather(lambda: require_new_file(output))
+    header, rows, requests = _read(pipe, path, data_options or {})
+    if output is not None:
+        require_room(output, len(rows))
+    journal = Journal(output) if output else None
+    table = PredictedTable(header, rows, _predict(pipe, requests, journal, settings or {}))
+    report_errors(table.outcomes)
+    if output and journal and ranks.rank() == 0:
+        table.write(output)
+        journal.remove()
+    return table
+
+
+def _read(pipe: BatchPipeline, path: Path, given: Mapping[str, Any]) -> tuple[list[str], list[Cells], list[_Request]]:
+    """The table's header and rows without their embedded images, for which the output has no place."""
+    if not path.is_file() or path.suffix.lower() not in READERS:
+        raise InputError(f"{path} is not a table. Name a CSV, TSV, JSON, JSON Lines, Parquet or .xlsx file.")
+    options = data_options_for(pipe.model, path, given)
+    defaults = Options.parse(options.pop("defaults"))
+    source = Source(path.absolute(), _DATA_TASKS.get(pipe.task, "captions"), Options.parse(options), defaults)
+    names = ("image", "text") if pipe.task == RETRIEVAL else pipe.fields
     with source.reporting():
-        for record in read_records(source, path):
-            items.append({field: _cell(source, record, field) for field in fields})
-            if "images" in fields:
-                _require_count(items[-1]["images"], pipe.model.config.num_images)
-            records.append({name: value for name, value in record.items() if _is_echoed(value)})
-    if not items:
-        raise InputError(f"{path} has no rows.")
-    rows = rank_gallery(pipe, items, _image_names(items)) if pipe.task == RETRIEVAL else predict_items(pipe, items)
-    return [record | {"predictions": row["predictions"]} for record, row in zip(records, rows, strict=True)]
+        table = _only_table(source)
+        required = ["caption" if name == "text" else name for name in names]
+        fields = Fields(source, table, required, source.path.parent, source.files)
+        split = name_splits([path.name], source.folder_name)[0] or ""
+        rows, requests = [], []
+        for cells in table.rows():
+            requests.append(_request(pipe, names, source, fields, cells, split))
+            rows.append([ABSENT if _is_embedded(cell) else cell for cell in cells[: len(table.header)]])
+        if not rows:
+            raise InputError("there are no rows to read. Check the file.")
+    kept = [place for place in range(len(table.header)) if any(cells[place] is not ABSENT for cells in rows)]
+    return [table.header[place] for place in kept], [[cells[place] for place in kept] for cells in rows], requests
 
 
-def _image_names(items: list[Row]) -> dict[str | bytes, str]:
+def _only_table(source: Source) -> Table:
+    tables = read_tables(source, source.path)
+    if not tables:
+        raise InputError("there are no rows to read. Check the file.")
+    fits = [len(fields_in(source, table.header) - {"answers", "label"}) for table in tables]
+    best = [table for table, fit in zip(tables, fits, strict=True) if fit == max(fits)]
+    if len(best) > 1 and max(fits):
+        raise InputError(f"it holds the tables {best[0].part!r} and {best[1].part!r}. Save one as a file of its own.")
+    return best[0]
+
+
+def _is_embedded(cell: Any) -> bool:
+    if isinstance(cell, list):
+        return any(map(_is_embedded, cell))
+    return isinstance(cell.get("bytes") if isinstance(cell, Mapping) else cell, bytes)
+
+
+def _request(
+    pipe: BatchPipeline, names: Sequence[str], source: Source, fields: Fields, cells: Cells, split: str
+) -> _Request:
+    try:
+        fields.check_length(cells)
+        pictures = fields.pictures(cells, fields.text(cells, "split") or split)
+        paths = [picture.reference["path"] for picture in pictures]
+        if missing := [picture.id for picture in pictures if not picture.found]:
+            raise InputError(f"there is no image {missing[0]}. Correct the path, or give its folder as --images.")
+        if names[0] == "images" and len(paths) != pipe.model.config.num_images:
+            raise InputError(f"the statement needs {pipe.model.config.num_images} images; got {len(paths)}.")
+        image = {names[0]: paths if names[0] == "images" else paths[0]}
+        if len(names) == 1:
+            return _Request([image], pictures)
+        return _Request([image | {names[1]: text} for text in _texts(fields, cells, names[1])], pictures)
+    except CacheError:
+        raise
+    except (*MALFORMED, KeyError) as error:
+        cause = f"the {error.name} cell is empty." if isinstance(error, EmptyCell) else error
+        return _Request(error=f"row {source.position[1] or 1}: {cause}")
+
+
+def _texts(fields: Fields, cells: Cells, name: str) -> list[str]:
+    if name == "question":
+        return fields.questions(cells)
+    return [fields.required_text(cells, name)] if name == "statement" else fields.captions(cells)
+
+
+def _predict(
+    pipe: BatchPipeline, requests: list[_Request], journal: Journal | None, settings: Mapping[str, Any]
+) -> list[Row]:
+    """Retrieval ranks all of the table's images for each row's text."""
+    gallery = _gallery(requests) if pipe.task == RETRIEVAL else {}
+    gallery_ids = [picture.id for request in requests for picture in request.pictures] if gallery else []
+    described = json.dumps([_model_stamp(pipe), pipe.task, settings, gallery_ids], default=str)
+    job = xxhash.xxh3_64_intdigest(described.encode())
+    finished = journal.read() if journal else {}
+
+    def key(request: _Request) -> str:
+        """A picture's id changes with its file, so an edited row or photo is answered again."""
+        asked = json.dumps([request.items, [picture.id for picture in request.pictures]])
+        return xxhash.xxh3_128_hexdigest(asked.encode(), seed=job)
+
+    def answer(chunk: list[_Request]) -> list[Row]:
+        waiting = {key(request): request for request in chunk if not request.error and key(request) not in finished}
+        items = [item for request in waiting.values() for item in request.items]
+        results = iter(rank_gallery(pipe, items, gallery) if gallery and items else predict_items(pipe, items))
+        outcomes = {name: _joined([next(results) for _ in request.items]) for name, request in waiting.items()}
+        if journal and outcomes:
+            journal.add({name: outcome for name, outcome in outcomes.items() if "error" not in outcome})
+        return [
+            {"error": request.error} if request.error else outcomes.get(key(request)) or finished[key(request)]
+            for request in chunk
+        ]
+
+    size = len(requests) if gallery else chunk_size(pipe)  # each call for retrieval may embed the whole gallery
+    return ranks.map_shares(lambda share: in_chunks(answer, list(share), size), requests)
+
+
+def _joined(results: list[Row]) -> Row:
+    """The outcome of a row. One with several texts has a list of their predictions."""
+    if errors := [result["error"] for result in results if "error" in result]:
+        return {"error": errors[0]}
+    predictions = [result["predictions"] for result in results]
+    return {"predictions": predictions if len(predictions) > 1 else predictions[0]}
+
+
+def _gallery(requests: list[_Request]) -> dict[str | bytes, str]:
     """A file goes by its path, and an embedded image by the first record that holds it."""
+    here = f"{Path.cwd()}{os.sep}"
     names: dict[str | bytes, str] = {}
-    for number, item in enumerate(items, 1):
-        names.setdefault(
-            item["image"], item["image"] if isinstance(item["image"], str) else f"image of record {number}"
-        )
+    for number, request in enumerate(requests, 1):
+        for picture in request.pictures:
+            path = picture.reference["path"]
+            names.setdefault(path, f"image of record {number}" if picture.is_embedded else path.removeprefix(here))
     return names
 
 
-def _require_count(images: list[Any], count: int) -> None:
-    if len(images) != count:
-        raise InputError(f"the statement needs {count} images; got {len(images)}.")
-
-
-def _is_echoed(cell: Any) -> bool:
-    """Whether a cell is copied to the output, which has no place for embedded images."""
-    if isinstance(cell, list):
-        return not any(isinstance(each, bytes) or (isinstance(each, Mapping) and "bytes" in each) for each in cell)
-    return not isinstance(cell, bytes | Mapping)
-
-
-def _cell(source: Source, record: Mapping[str, Any], field: str) -> Any:
-    headers = match_headers(source, record).get("caption" if field == "text" else field)
-    if not headers:
-        raise InputError(f"no column {field!r} among {list(record)}. Rename one.")
-    values = [record[header] for header in headers]
-    if any(value is None or value == "" for value in values):
-        raise InputError(f"the {field} cell is empty. Fill it in, or remove the row.")
-    if field == "images":
-        return [_image(source, image) for header in headers for image in cell_values(header, record[header])]
-    return _image(source, values[0]) if field == "image" else str(values[0])
-
-
-def _image(source: Source, cell: Any) -> Any:
-    image = cell.get("bytes") or cell["path"] if isinstance(cell, Mapping) else cell
-    if isinstance(image, bytes):
-        return image
-    if not (file := source.path.parent / image.strip().replace("\\", "/")).is_file():
-        raise InputError(f"there is no image {image}. Give a path from the table's folder; a URL is not fetched.")
-    return str(file)
-
-
-def require_new_table(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} exists already. The output must be a new file.")
-    if path.suffix not in (".csv", ".jsonl") or not path.parent.is_dir():
-        raise InputError(f"The output {path} must be a new .csv or .jsonl file in a folder that exists.")
-
-
-def write_table(rows: list[Row], path: Path) -> None:
-    """JSON Lines hold everything. A CSV file holds each row's best `prediction` and its `score`."""
-    if path.suffix == ".jsonl":
-        path.write_text("".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows), "utf-8")
-        return
-    columns = list(dict.fromkeys(name for row in rows for name in row if name != "predictions"))
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(escape_formula, [*columns, *(_unused(name, columns) for name in ("prediction", "score"))]))
-        for row in rows:
-            best = next(iter(ranked(row["predictions"])), ("", ""))
-            writer.writerow(map(escape_formula, [*map(row.get, columns), *best]))
-
-
-def _unused(name: str, columns: list[str]) -> str:
-    return _unused(f"model_{name}", columns) if name in columns else name
+def _model_stamp(pipe: BatchPipeline) -> str:
+    name = pipe.model.name_or_path
+    if not (name and Path(name).is_dir()):
+        return f"{name}@{getattr(pipe.model.config, '_commit_hash', None)}"
+    weights = (Path(name, file) for file in walk(Path(name)) if file.endswith((".safetensors", ".bin", "config.json")))
+    return stamp(*map(Path.resolve, weights))

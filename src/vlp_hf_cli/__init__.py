@@ -15,6 +15,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from vlp_hf_cli._terminal import one_line, printable
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Its result goes to stdout and all else to stderr."""
@@ -26,15 +28,24 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"vlp-hf: warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
             result = args.command.run(args)
     except (InputError, OSError) as error:
-        print("vlp-hf:", *str(error).split(), file=sys.stderr)
+        _complain(error)
         return 1
     except KeyboardInterrupt:
         return 130
-    print(json.dumps(result, ensure_ascii=False) if args.json else getattr(args.command, "show", _show)(result))
+    encoding = sys.stdout.encoding or "utf-8"
+    if args.json:
+        text = json.dumps(result, ensure_ascii=not encoding.lower().startswith("utf"))
+    else:
+        text = getattr(args.command, "show", _show)(result)
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
     return 0
+
+
+def _complain(message: object) -> None:
+    print(f"vlp-hf: {one_line(message)}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from vlp_hf_cli._arguments import add_optimize, positive
+from vlp_hf_cli._data import add_data_options, data_options
 from vlp_hf_cli._ranks import reported_once
 
 
@@ -12,13 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", help="a file, a folder as downloaded, or 'scenes'")
     parser.add_argument("--task", help="by default the model's own; 'retrieval' scores a pretrained model zero-shot")
     parser.add_argument("--split", help="by default validation, or all rows of a table without splits")
-    parser.add_argument("--images", help="the folder or archive of the images, if they lie elsewhere")
     parser.add_argument("--max-images", type=positive, help="score only the rows of the first so many images")
     parser.add_argument("--batch-size", type=positive, default=64)
     parser.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto")
     add_optimize(parser)
     parser.add_argument("--submission", metavar="FILE", help="write the predictions in the task's official format")
     parser.add_argument("--gqa", action="store_true", help="write GQA's submission format, not VQAv2's")
+    add_data_options(parser)
     retrieval = parser.add_argument_group("retrieval (by default every caption is scored against every image)")
     retrieval.add_argument("--shortlist", type=positive, help="re-rank only this many, chosen by embeddings")
     retrieval.add_argument("--retriever", help="a CLIP-like model that makes the shortlist")
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "folds",
     )
     options: dict[str, Any] = {name: getattr(args, name) for name in names}
-    options["data_options"] = args.images and {"images": args.images}
+    options["data_options"] = data_options(args)
     return reported_once(evaluate(args.model, args.data, args.task, args.split, **options))
 
 

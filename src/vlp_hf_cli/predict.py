@@ -1,20 +1,24 @@
 """Run a model on images, or on every row of a table."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from vlp_hf_cli._arguments import add_optimize, positive
+from vlp_hf_cli._data import add_table_options, data_options
+from vlp_hf_cli._ranks import reported_once
+from vlp_hf_cli._terminal import one_line
 
 _ONE_ANSWER = ("visual-question-answering", "visual-reasoning", "visual-fill-mask")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a folder or Hub id")
-    parser.add_argument("images", nargs="*", metavar="image", help="files, folders or URLs; in pairs for reasoning")
+    parser.add_argument("files", nargs="*", metavar="image", help="files, folders or URLs; in pairs for reasoning")
     parser.add_argument("-q", "--question", "--text", action="append", default=[], help="for every image; may repeat")
-    parser.add_argument("--table", type=Path, help="a CSV, TSV, JSON Lines or Parquet file, in place of images")
-    parser.add_argument("--output", type=Path, help="a new .csv or .jsonl file for the predictions")
+    parser.add_argument("--table", type=Path, help="a CSV, TSV, JSON, Parquet or .xlsx file, in place of images")
+    parser.add_argument("--output", type=Path, help="a new .csv, .jsonl or .xlsx file for the predictions")
     parser.add_argument("--task", help="a pipeline's name; by default that of the model's head")
     parser.add_argument("--top-k", type=positive, help="results for each input; by default 1 answer, or all objects")
     parser.add_argument("--threshold", type=float, help="the lowest score of a detected object")
@@ -22,39 +26,66 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:0; by default an accelerator, if there is one")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
     add_optimize(parser)
+    add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> Any:
-    from vlp_hf import InputError, prediction
+    from vlp_hf import InputError
+
+    if bool(args.files) == bool(args.table) or (args.table and args.question):
+        raise InputError("Name either images, with any --question, or a --table.")
+    if args.files and data_options(args):
+        raise InputError("--columns and --images are for a --table. Leave them out.")
+    if args.output:
+        from vlp_hf.data.spreadsheets import require_new_file
+
+        require_new_file(args.output)
+    return reported_once(_predict_table(args)) if args.table else _predict_files(args)
+
+
+def _predict_files(args: argparse.Namespace) -> Any:
+    from vlp_hf.prediction import predict_files
+
+    rows = predict_files(_pipeline(args, args.device), args.files, args.question)
+    if args.output:
+        from vlp_hf.prediction_tables import PredictedTable
+
+        table = PredictedTable.from_rows(rows)
+        table.write(args.output)
+        return {"output": str(args.output), "rows": len(rows), "errors": table.num_errors}
+    inputs = ([value for name, value in row.items() if name not in ("predictions", "error")] for row in rows)
+    return rows if args.json else list(map(_line, inputs, rows))
+
+
+def _predict_table(args: argparse.Namespace) -> Any:
+    from vlp_hf.prediction_tables import predict_table
+    from vlp_hf.training import ranks
+
+    device = ranks.join()
+    settings = {name: getattr(args, name) for name in ("top_k", "threshold", "dtype", "optimize")}
+    table = predict_table(_pipeline(args, args.device or device), args.table, args.output, data_options(args), settings)
+    if args.output:
+        return {"output": str(args.output), "rows": len(table.rows), "errors": table.num_errors}
+    return table.records() if args.json else list(map(_line, table.rows, table.outcomes))
+
+
+def _pipeline(args: argparse.Namespace, device: Any) -> Any:
     from vlp_hf.pipelines import pipeline, resolve_task
 
-    if bool(args.images) == bool(args.table) or (args.table and args.question):
-        raise InputError("Name either images, with any --question, or a --table.")
-    if args.table or args.output:
-        from vlp_hf import prediction_tables
-    if args.output:
-        prediction_tables.require_new_table(args.output)
-    given = {name: getattr(args, name) for name in ("top_k", "threshold", "batch_size", "device", "dtype", "optimize")}
     task = resolve_task(args.task, args.model)
-    options = {"top_k": 1} if task in _ONE_ANSWER else {}
-    pipe = pipeline(task, args.model, **options | {name: value for name, value in given.items() if value is not None})
-    if args.table:
-        rows = prediction_tables.predict_table(pipe, args.table)
-    else:
-        rows = prediction.predict_files(pipe, args.images, args.question)
-    if args.output is None:
-        return rows
-    prediction_tables.write_table(rows, args.output)
-    return {"output": str(args.output), "rows": len(rows)}
+    defaults = {"top_k": 1} if task in _ONE_ANSWER else {}
+    given = {name: getattr(args, name) for name in ("top_k", "threshold", "batch_size", "dtype", "optimize")}
+    options = {name: value for name, value in (given | {"device": device}).items() if value is not None}
+    return pipeline(task, args.model, **defaults | options)
+
+
+def _line(cells: Sequence[Any], outcome: dict[str, Any]) -> str:
+    from vlp_hf.prediction import ranked
+
+    said = ", ".join(f"{name} ({score:.2f})" for name, score in ranked(outcome.get("predictions", [])))
+    result = f"error: {outcome['error']}" if "error" in outcome else said
+    return "  ".join(one_line(cell) for cell in [*cells, result] if cell is not None and cell == cell)
 
 
 def show(result: Any) -> str:
-    from vlp_hf.prediction import ranked
-
-    def line(row: dict[str, Any]) -> str:
-        said = ", ".join(f"{name} ({score:.2f})" for name, score in ranked(row["predictions"]))
-        return "  ".join([*(str(value) for name, value in row.items() if name != "predictions"), said])
-
-    return (
-        "\n".join(map(line, result)) if isinstance(result, list) else "Wrote {rows} rows to {output}".format(**result)
-    )
+    return "\n".join(result) if isinstance(result, list) else "Wrote {rows} rows to {output}".format(**result)

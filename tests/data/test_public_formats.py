@@ -45,7 +45,7 @@ def test_an_ambiguous_image_or_a_broken_archive_is_refused(write):
         load_dataset(folder, "captions")
     assert view(load_dataset(folder, "captions", images=folder / "two")) == [(2,)]
     with pytest.raises(InputError, match=r"Cannot unpack .*images.zip"):
-        load_dataset(write({"images.zip": "cut short"}), "captions")
+        load_dataset(write({"dataset_x.json": karpathy(train="b.png"), "images.zip": "cut short"}), "captions")
 
 
 def test_flickr_tokens(write):

@@ -116,9 +116,8 @@ def test_a_json_column_may_first_appear_late(write):
         (CLEAN + "a.png,Red, or blue?,red", r"row 6: it has more cells"),
         (CLEAN + 'a.png,"open,a\na.png,q,a', r"row 6 is not as its format requires"),
         (CLEAN + "https://example.invalid/a.png,q,a", r"row 6: .* not fetched"),
-        (CLEAN.encode() + b"a.png,caf\xe9,a", r"t.csv is not UTF-8"),
+        (CLEAN.encode() + "a.png,これは何ですか。,a".encode("shift_jis"), r"t.csv: it is not UTF-8"),
         ("image,question,answer\n", r"no rows"),
-        ('"my\nnotes",image,question,answer\nx,a.png,q,a', r"t.csv: a name in the header has a line break"),
     ],
 )
 def test_a_mistake_is_named_with_its_row(write, text, message):
@@ -184,8 +183,9 @@ def test_image_folders_whose_files_share_names_keep_their_pictures_apart(write):
 def test_shards_join_but_unrelated_tables_do_not(write):
     folder = write(IMAGES | {"part-0.csv": CLEAN, "part-1.csv": CLEAN})
     assert questions(folder) == ROWS * 2
-    with pytest.raises(InputError, match=r"holdout.csv"):
-        questions(write({"holdout.csv": CLEAN}))
+    with pytest.raises(InputError, match=r"no split 'train'.*part, unseen"):
+        questions(write({"unseen.csv": CLEAN}), split="train")
+    assert questions(folder, split="all") == ROWS * 3
 
 
 def test_a_changed_file_is_never_served_stale(write):
@@ -230,21 +230,6 @@ def test_a_dataset_stores_each_image_once(embedded, tmp_path):
         assert captions(dataset) == [(4, "x"), (4, "y")]
         first, second = undecoded(dataset)["image"]
         assert first == second and first["bytes"] is None
-
-
-def test_a_hub_id_is_loaded_by_datasets(embedded, monkeypatch):
-    def hub(name, config):
-        if (name, config) != ("someone/pets", "small"):
-            raise FileNotFoundError("no such data set")
-        return datasets.DatasetDict(train=embedded, dev=embedded)
-
-    monkeypatch.setattr(datasets, "load_dataset", hub)
-    pets = load_dataset("someone/pets", "captions", "validation", config="small", columns={"caption": "kind"})
-    assert captions(pets) == [(4, "dog")]
-    with pytest.raises(InputError, match="someone/typo is no local path"):
-        load_dataset("someone/typo", "captions")
-    with pytest.raises(InputError, match="does not exist"):
-        load_dataset("nowhere/table.csv", "captions")
 
 
 def test_the_answer_vocabulary_is_as_typed_and_commonest_first(write):

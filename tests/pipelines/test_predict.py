@@ -84,8 +84,8 @@ def test_retrieval_names_embedded_images_by_their_record(capsys):
         ("", ["a.png", "-q", "why", "--threshold", "1"], "not threshold"),
         ("image,question\n", ["--table", "table.csv"], "no rows"),
         ("image\na.png\n", ["--table", "table.csv"], "no column 'question'"),
-        ("image,question\na.png,why\nb.png,why\n", ["--table", "table.csv"], "row 3: there is no image b.png"),
-        ("image,question\nhttp://127.0.0.1/a.png,why\n", ["--table", "table.csv"], "URL is not fetched"),
+        ("image,question\nb.png,why\n", ["--table", "table.csv"], "row 2: there is no image"),
+        ("image,question\nhttp://127.0.0.1/a.png,why\n", ["--table", "table.csv"], "URLs are not fetched"),
     ],
 )
 def test_a_mistake_gives_one_line(table, arguments, message, capsys):

@@ -2,6 +2,7 @@
 
 from vlp_hf.data import scenes, tsv
 from vlp_hf.data.answers import build_answer_vocabulary
+from vlp_hf.data.holdout import hold_out
 from vlp_hf.data.loading import load_dataset
 from vlp_hf.data.pictures import own_id
 from vlp_hf.data.region_store import RegionStore, extract_regions
@@ -16,6 +17,7 @@ __all__ = [
     "build_answer_vocabulary",
     "export_tsv",
     "extract_regions",
+    "hold_out",
     "import_tsv",
     "load_dataset",
     "mix",

@@ -1,21 +1,38 @@
 """The answers that a question-answering head chooses from."""
 
-import warnings
 from collections import Counter
+from collections.abc import Callable
 
 from datasets import Dataset
 
 from vlp_hf.data.schema import column_values
 from vlp_hf.errors import InputError
+from vlp_hf.spelling import answer_key
+
+# A data set's description outlives `select`, `map` and `concatenate_datasets`.
+_EXACT = "Answers are compared as in the official evaluation."
+
+
+def mark_exact(dataset: Dataset) -> Dataset:
+    """Mark a set whose spellings are each an answer of their own."""
+    dataset.info.description = _EXACT
+    return dataset
+
+
+def answer_key_for(dataset: Dataset) -> Callable[[str], str]:
+    """A function that is equal for the spellings that are one answer in this set."""
+    return str if _EXACT in dataset.info.description else answer_key
 
 
 def build_answer_vocabulary(dataset: Dataset, min_count: int = 1) -> list[str]:
-    """The answers given at least `min_count` times, as they were typed: commonest first, ties in text order."""
-    counts = Counter(answer for answers in column_values(dataset, "answers") for answer in answers)
-    answers = sorted(answer for answer, count in counts.items() if count >= min_count)
+    """The answers given at least `min_count` times, each as most often typed: commonest first, ties in text order."""
+    key = answer_key_for(dataset)
+    typed = Counter(answer for answers in column_values(dataset, "answers") for answer in answers)
+    counts = Counter[str]()
+    spellings: dict[str, str] = {}
+    for answer in sorted(typed, key=lambda answer: (-typed[answer], len(answer), answer)):
+        counts[spellings.setdefault(key(answer), answer)] += typed[answer]
+    answers = [answer for answer, count in counts.items() if count >= min_count]
     if not answers:
         raise InputError(f"No answer is given {min_count} times or more. Lower min_count, or use a split with answers.")
-    spellings = {answer.casefold(): answer for answer in answers}
-    if twin := next((answer for answer in answers if spellings[answer.casefold()] != answer), None):
-        warnings.warn(f"{twin!r} and {spellings[twin.casefold()]!r} are learnt as two answers.", stacklevel=2)
-    return sorted(answers, key=lambda answer: -counts[answer])
+    return sorted(answers, key=lambda answer: (-counts[answer], answer))

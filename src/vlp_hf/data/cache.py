@@ -1,5 +1,6 @@
 """Files kept in the `datasets` cache. Each is named after its content or its source's state, so none goes stale."""
 
+import errno
 import hashlib
 import os
 import tempfile
@@ -14,9 +15,15 @@ import xxhash
 from filelock import FileLock
 
 from vlp_hf.data.schema import Row
+from vlp_hf.errors import InputError
 from vlp_hf.writing import draft_file
 
 _ROWS_PER_BATCH = 10_000
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
+
+class CacheError(InputError):
+    """The cache cannot be written, which is no fault of the data."""
 
 
 def stamp(*paths: str | Path) -> str:
@@ -28,10 +35,10 @@ def stamp(*paths: str | Path) -> str:
     return digest.hexdigest()
 
 
-def unpacked(source: Path, unpack: Callable[[Path], object]) -> Path:
-    """The folder that `unpack` filled from the file `source`. It runs once for each state of the file."""
-    folder = _folder("unpacked") / stamp(source.resolve())
-    with FileLock(folder.with_suffix(".lock")):
+def unpacked(source: Path, unpack: Callable[[Path], object], variant: str = "") -> Path:
+    """The folder that `unpack` filled from the file `source`. It runs once for each state and `variant` of the file."""
+    folder = _folder("unpacked") / (stamp(source.resolve()) + variant)
+    with _writing(), FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             with _draft() as draft:
                 draft.mkdir()
@@ -45,7 +52,7 @@ def saved_file(content: bytes) -> Path:
     digest = xxhash.xxh128_hexdigest(content)
     path = _folder(f"files/{digest[:2]}") / digest
     if not path.exists():
-        with draft_file(path) as draft:
+        with _writing(), draft_file(path) as draft:
             draft.write_bytes(content)
     return path
 
@@ -66,12 +73,26 @@ def saved_table(rows: Iterable[Row], features: datasets.Features) -> datasets.Da
 
 def _folder(name: str) -> Path:
     folder = Path(datasets.config.HF_DATASETS_CACHE, "vlp_hf", name).absolute()
-    folder.mkdir(parents=True, exist_ok=True)
+    with _writing():
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 @contextmanager
 def _draft() -> Iterator[Path]:
     """A path to fill and then rename, so that an interrupted write is never taken for a finished one."""
-    with tempfile.TemporaryDirectory(dir=_folder("drafts")) as folder:
+    with _writing(), tempfile.TemporaryDirectory(dir=_folder("drafts")) as folder:
         yield Path(folder, "draft")
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """Name the cache for a full disk or a file of its own. The user's files are read meanwhile, and may fail too."""
+    cache = str(Path(datasets.config.HF_DATASETS_CACHE).absolute())
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM and not str(error.filename).startswith(cache):
+            raise
+        cause = os.strerror(error.errno or 0)
+        raise CacheError(f"Cannot write the cache {cache}: {cause}. Free it, or set HF_DATASETS_CACHE.") from error

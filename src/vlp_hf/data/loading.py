@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,30 +10,35 @@ from typing import Any
 from datasets import Dataset, DatasetDict, Image
 
 from vlp_hf.data import scenes
+from vlp_hf.data.answers import mark_exact
 from vlp_hf.data.cache import saved_table
 from vlp_hf.data.hub import as_datasets
-from vlp_hf.data.layouts import find_splits
-from vlp_hf.data.layouts.tables import in_memory
+from vlp_hf.data.layouts import no_data, public_splits
+from vlp_hf.data.options import Options, require_options
 from vlp_hf.data.regions import RegionColumn
 from vlp_hf.data.schema import COLUMNS, Row, Splits, features_of
 from vlp_hf.data.source import Source, existing
 from vlp_hf.data.splits import select, standard_names
+from vlp_hf.data.tables import dataset_splits, own_splits
 from vlp_hf.errors import InputError
 
-_MISSING_IMAGE_POLICIES = ("error", "skip", "keep")
 
-
-def load_dataset(source: Any, task: str, split: str | None = None, **options: Any) -> Dataset | DatasetDict:
+def load_dataset(
+    source: Any, task: str, split: str | None = None, *, defaults: Mapping[str, Any] | None = None, **options: Any
+) -> Dataset | DatasetDict:
     """Read a data set into the columns of a task.
 
     Args:
         source: `"scenes"`, a file, folder or archive as downloaded, a `datasets` object, or a Hub data set id.
         task: `captions`, `vqa`, `reasoning` or `detection`.
-        split: `train`, `validation`, `test`, a set's own name, or several joined by `+`. Without it, a single table
-            gives a `Dataset` and a set with several splits a `DatasetDict`.
+        split: `train`, `validation`, `test`, a set's own name, several joined by `+`, or `all`. Without it, a single
+            table gives a `Dataset` and a set with several splits a `DatasetDict`.
+        defaults: the `table_options` in a trained model's config. They count where they fit the source.
         **options: `images` (the folder or archive of the images), `missing_images` (`error`, `skip` or `keep`),
-            `columns` (our name to the source's), `answers` (the answer list of an Oscar set) and `config` (of a Hub
-            data set). For `"scenes"`, the arguments of `scenes.splits`.
+            `columns` (our name to the source's), `answer_separator` (between several answers in a cell),
+            `exact_answers` (keeps `Red` and `red` apart), `box_format` (`xywh` or `xyxy`), `answers` (the answer
+            list of an Oscar set), and `config` and `revision` (of a Hub data set). For `"scenes"`, the arguments of
+            `scenes.splits`.
 
     Examples:
         >>> load_dataset("scenes", task="vqa", split="train", size=10).column_names
@@ -41,55 +46,48 @@ def load_dataset(source: Any, task: str, split: str | None = None, **options: An
     """
     if task not in COLUMNS:
         raise InputError(f"There is no task {task!r}. Choose from: {', '.join(COLUMNS)}.")
-    load = _load_scenes if isinstance(source, str) and source == "scenes" else _load
-    _check_options(options, scenes.splits if load is _load_scenes else load)
-    return load(source, task, split, **options)
+    if isinstance(source, str) and source == "scenes":
+        return _load_scenes(task, split, options)
+    return _load(source, task, split, Options.parse(options), Options.parse(defaults or {}))
 
 
-def _check_options(options: Mapping[str, Any], function: Callable[..., Any]) -> None:
-    parameters = inspect.signature(function).parameters.values()
-    known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-    if unknown := [name for name in options if name not in known]:
-        raise InputError(f"This source has no option {unknown[0]!r}. Choose from: {', '.join(known)}.")
-
-
-def _load_scenes(name: str, task: str, split: str | None, **options: Any) -> Dataset | DatasetDict:
+def _load_scenes(task: str, split: str | None, options: Mapping[str, Any]) -> Dataset | DatasetDict:
+    parameters = inspect.signature(scenes.splits).parameters.values()
+    require_options(options, [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY])
     splits = scenes.splits(task, **options)
-    source = Source(Path(name), task)
+    source = Source(Path("scenes"), task)
     with source.reporting():
-        return _tables(source, splits, split, "error")
+        return _tables(source, splits, split, is_exact=True)
 
 
-def _load(
-    given: Any,
-    task: str,
-    split: str | None,
-    *,
-    images: str | Path | None = None,
-    missing_images: str = "error",
-    columns: Mapping[str, Any] | None = None,
-    answers: str | Path | None = None,
-    config: str | None = None,
-) -> Dataset | DatasetDict:
-    if missing_images not in _MISSING_IMAGE_POLICIES:
-        raise InputError(f"missing_images is {missing_images!r}. Choose from: {', '.join(_MISSING_IMAGE_POLICIES)}.")
-    datasets = as_datasets(given, config)
+def _load(given: Any, task: str, split: str | None, options: Options, defaults: Options) -> Dataset | DatasetDict:
+    datasets = as_datasets(given, split, options)
     path = existing(given) if datasets is None else Path(given if isinstance(given, str | Path) else "The data set")
-    source = Source(path, task, images, columns, answers)
+    source = Source(path, task, options, defaults)
     with source.reporting():
-        return _tables(
-            source, find_splits(source) if datasets is None else in_memory(source, datasets), split, missing_images
-        )
+        if task != "vqa":
+            options.refuse(["answer_separator", "exact_answers", "answers"], f"the task {task} has no answers")
+        if task != "detection":
+            options.refuse(["box_format"], f"the task {task} has no boxes")
+        if datasets is None and (splits := public_splits(source)):
+            return _tables(source, splits, split, is_exact=True)
+        options.refuse(["answers"], "this is not one of Oscar's sets")
+        splits = own_splits(source) if datasets is None else dataset_splits(source, datasets)
+        if not splits:
+            raise no_data(source)
+        is_exact = (options if "exact_answers" in options.model_fields_set else defaults).exact_answers
+        return _tables(source, splits, split, is_exact)
 
 
-def _tables(source: Source, splits: Splits, split: str | None, missing_images: str) -> Dataset | DatasetDict:
+def _tables(source: Source, splits: Splits, split: str | None, is_exact: bool) -> Dataset | DatasetDict:
     def table(names: Iterable[str]) -> Dataset:
-        rows = _stored(source, chain.from_iterable(splits[name]() for name in names), missing_images)
+        rows = _stored(source, chain.from_iterable(splits[name]() for name in names))
         if (first := next(rows, None)) is None:
             raise InputError("there are no rows to read. Check the path and the split.")
         reference = first["images"][0] if "images" in first else first["image"]
         image = RegionColumn() if "offset" in reference else Image()
-        return saved_table(chain([first], rows), features_of(source.task, image, first))
+        dataset = saved_table(chain([first], rows), features_of(source.task, image, first))
+        return mark_exact(dataset) if is_exact and source.task == "vqa" else dataset
 
     if split is not None:
         source.position = (source.path, None)
@@ -99,24 +97,25 @@ def _tables(source: Source, splits: Splits, split: str | None, missing_images: s
     return DatasetDict({name: table([own_name]) for name, own_name in standard_names(splits).items()})
 
 
-def _stored(source: Source, rows: Iterable[Row], missing_images: str) -> Iterator[Row]:
+def _stored(source: Source, rows: Iterable[Row]) -> Iterator[Row]:
     """The rows as the table holds them, with each picture as its reference and its id."""
-    skipped, first_skipped = 0, ""
+    policy = source.options.missing_images
     for row in rows:
         if not isinstance(text := row.get("caption", row.get("question", row.get("statement", ""))), str):
             raise InputError(f"{text!r} is not text. Correct it, or remove the row.")
         pictures = row["images"] if "images" in row else [row["image"]]
         missing = [picture.reference["path"] for picture in pictures if not picture.found]
-        if missing and missing_images == "error":
+        if missing and policy == "error":
             raise InputError(
                 f"the image {missing[0]} is missing. Give its folder as `images`, or set missing_images to 'skip'; "
                 "in a recipe, both go under data.options."
             )
-        if missing and missing_images == "skip":
-            skipped, first_skipped = skipped + 1, first_skipped or f"{missing[0]} ({source.place})"
+        if missing and policy == "skip":
+            source.skip("whose image is missing", f"{missing[0]} ({source.place})")
         elif "images" in row:
             yield row | {"images": [each.reference for each in pictures], "image_ids": [each.id for each in pictures]}
         else:
             yield row | {"image": pictures[0].reference, "image_id": pictures[0].id}
-    if skipped:
-        warnings.warn(f"Skipped {skipped} rows whose image is missing, the first being {first_skipped}.", stacklevel=2)
+    for reason, (count, first) in source.skipped.items():
+        warnings.warn(f"Skipped {count} rows {reason}, the first being {first}.", stacklevel=2)
+    source.skipped.clear()

@@ -17,6 +17,7 @@ class Picture(NamedTuple):
     id: str
     reference: dict[str, Any]
     found: bool = True
+    is_embedded: bool = False
 
     @classmethod
     def absent(cls, path: str | Path) -> "Picture":
@@ -45,7 +46,7 @@ def picture_at(path: str | Path, name: object = None) -> Picture:
 def picture_of(content: bytes, name: object) -> Picture:
     """The picture in an encoded image, which is saved once however many rows show it."""
     path = saved_file(content)
-    return Picture(image_id(name, path.name), {"bytes": None, "path": str(path)})
+    return Picture(image_id(name, path.name), {"bytes": None, "path": str(path)}, is_embedded=True)
 
 
 def unpacked_images(source: Path, images: Iterable[bytes]) -> Path:

@@ -97,14 +97,8 @@ class RegionFiles:
 
 
 def offsets_by_id(path: Path) -> dict[str, int]:
-    """Where each image's row starts. The folder's own index, if it has one, spares a visit to every row."""
-    offsets, rows = path.with_name(f"{path.stem}_offset_map.json"), path.with_name("imageid2idx.json")
-    if offsets.is_file():
-        return {key: int(offset) for key, offset in json.loads(offsets.read_bytes()).items()}
-    starts = tsv.row_offsets(path)
-    if rows.is_file():
-        return {key: starts[int(row)] for key, row in json.loads(rows.read_bytes()).items()}
-    return dict(zip(tsv.keys(path), starts, strict=True))
+    """Where each image's row starts, by the row's own key: a folder's `imageid2idx.json` fits only one of its files."""
+    return dict(zip(tsv.keys(path), tsv.row_offsets(path), strict=True))
 
 
 def _as_tsv(path: Path) -> Path:

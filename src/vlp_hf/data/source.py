@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,15 +11,21 @@ from typing import Any, TypeVar
 
 import yaml
 
-from vlp_hf.data.files import ARCHIVE_SUFFIXES, Files
+from vlp_hf.data.archives import is_archive
+from vlp_hf.data.cache import CacheError
+from vlp_hf.data.files import Files
+from vlp_hf.data.image_finder import ImageFinder
+from vlp_hf.data.options import Options
 from vlp_hf.data.pictures import Picture, picture_at
+from vlp_hf.data.text_files import as_file, read_text
 from vlp_hf.errors import InputError
 
 Record = TypeVar("Record")
 Position = tuple[object, int | None]  # a file, and a row of it counted from 1
 
+_MAX_HELD_BYTES = 2**24  # a larger file is read a line at a time
 _ANNOTATION_FOLDERS = {"annotations", "karpathy", "questions"}
-_MALFORMED = (ValueError, TypeError, IndexError, AttributeError, SyntaxError, OSError, csv.Error, yaml.YAMLError)
+MALFORMED = (ValueError, TypeError, IndexError, AttributeError, SyntaxError, OSError, csv.Error, yaml.YAMLError)
 
 
 class Source:
@@ -28,19 +34,15 @@ class Source:
     Readers take their records through `each`, so that whatever goes wrong is reported with its file and row.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        task: str,
-        images: str | Path | None = None,
-        columns: Mapping[str, Any] | None = None,
-        answers: str | Path | None = None,
-    ) -> None:
-        self.path, self.task, self.columns, self.answers = path, task, dict(columns or {}), answers
-        self.is_file = path.is_file() and not path.name.endswith(ARCHIVE_SUFFIXES)
+    def __init__(self, path: Path, task: str, options: Options | None = None, defaults: Options | None = None) -> None:
+        self.path, self.task = path, task
+        self.options, self.defaults = options or Options(), defaults or Options()
+        self.is_file = path.is_file() and not is_archive(path.name)
         root = path.parent if self.is_file else path
+        self.folder_name = root.name
         self.files = Files(root.parent if root.name in _ANNOTATION_FOLDERS and self.is_file else root)
-        self.images = Files(existing(images)) if images else None
+        self.images = Files(existing(self.options.images)) if self.options.images else None
+        self.skipped: dict[str, tuple[int, str]] = {}  # for each reason, how many rows, and the first
         self.position: Position = (path, None)
         self._parsed = lru_cache(maxsize=1)(lambda path: json.loads(path.read_bytes()))  # recognised first, then read
 
@@ -69,7 +71,9 @@ class Source:
 
     def within(self, path: Path) -> str:
         """The part of a file's path that may name its split."""
-        return path.name if self.is_file else self.files.within(path)
+        if self.is_file:
+            return path.name
+        return f"{self.path.name}/{self.files.within(path)}" if self.path.is_file() else self.files.within(path)
 
     def beside(self, path: Path, name: str) -> Path | None:
         """A file that belongs with `path`: next to it, or else anywhere in the download."""
@@ -86,6 +90,24 @@ class Source:
         files = self.images or self.files
         return picture_at(files.find(file_name, split) or files.root / file_name, name)
 
+    def image_finder(self, folder: Path, files: Files, all_paths: Callable[[], Iterable[str]]) -> ImageFinder:
+        """For a file in `folder` that lists images by path. The `images` option replaces `folder` and `files`."""
+
+        def paths() -> Iterator[str]:
+            position = self.position
+            try:
+                yield from all_paths()
+            finally:
+                self.position = position
+
+        if self.images:
+            return ImageFinder(self.images.root, self.images, paths, is_given=True)
+        return ImageFinder(folder, files, paths, is_given=False)
+
+    def skip(self, reason: str, place: str) -> None:
+        count, first = self.skipped.get(reason, (0, place))
+        self.skipped[reason] = (count + 1, first)
+
     def json(self, path: Path) -> Any:
         self.position = (path, None)
         return self._parsed(path)
@@ -97,8 +119,9 @@ class Source:
     def lines(self, path: Path) -> Generator[str, None, None]:
         """The lines of a text file that are not blank."""
         self.position = (path, None)
-        with path.open(encoding="utf-8-sig") as file:
-            yield from (line.rstrip("\n") for line in self.each(path, file) if line.strip())
+        is_large = path.stat().st_size > _MAX_HELD_BYTES
+        with path.open(encoding="utf-8-sig") if is_large else as_file(read_text(path)) as file:
+            yield from (line.rstrip("\r\n") for line in self.each(path, file) if line.strip())
 
     def each(self, origin: object, records: Iterable[Record]) -> Iterator[Record]:
         """The records of `origin`, noting which one is being read."""
@@ -126,13 +149,20 @@ class Source:
         """Turn what a malformed record raises into an error that says where the record is."""
         try:
             yield
+        except CacheError:
+            raise
         except InputError as error:
-            raise InputError(f"{self.place}: {error}") from error
+            error.args = (f"{self.place}: {error}",)
+            raise
+        except RecursionError as error:
+            raise InputError(f"{self.place} is nested too deeply to be data. Check the file.") from error
         except UnicodeError as error:
             raise InputError(f"{self.position[0]} is not UTF-8 text. Save it as UTF-8.") from error
         except KeyError as error:
             raise InputError(f"{self.place}: {error} is missing. Add it, or remove the row.") from error
-        except _MALFORMED as error:
+        except MALFORMED as error:
+            if getattr(error, "errno", None):  # the system's fault, and not the file's
+                raise InputError(f"Cannot read {self.place}: {error}") from error
             cause = " ".join(str(error).split())
             raise InputError(f"{self.place} is not as its format requires ({cause}). Correct it.") from error
 

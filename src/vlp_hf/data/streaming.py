@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from datasets import IterableDataset
 from PIL import Image
 
-from vlp_hf.data.layouts.columns import match_headers
+from vlp_hf.data.options import Options
 from vlp_hf.data.schema import Row
 from vlp_hf.data.source import Source
+from vlp_hf.data.tables.headers import match_columns
 from vlp_hf.errors import InputError
 
 Sample = tuple[str, Any, Any]  # a name for messages, the image, and its caption or captions
@@ -89,7 +90,7 @@ def _tabled(shard: Path, columns: Mapping[str, Any] | None) -> Iterator[Sample]:
         else:
             table = pa.ipc.open_file(pa.memory_map(str(shard)))
             header, batches = table.schema.names, map(table.get_batch, range(table.num_record_batches))
-        found = match_headers(Source(shard, "captions", columns=columns), header)
+        found = match_columns(Source(shard, "captions", Options.parse({"columns": columns})), header)
         if not {"image", "caption"} <= found.keys():
             raise InputError(f"it needs an image and a caption among {header}. Name them in `columns`.")
         cells = (

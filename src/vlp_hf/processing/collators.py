@@ -19,6 +19,7 @@ from vlp_hf.processing import masking
 from vlp_hf.processing.donors import Donors, Row
 from vlp_hf.processing.images import UnreadableImage
 from vlp_hf.processing.processor import FusionProcessor
+from vlp_hf.spelling import answer_key
 
 Batch = dict[str, Tensor]
 
@@ -217,12 +218,20 @@ class QuestionAnsweringCollator(Collator):
             raise InputError("The model's answers have no names. Give it an id2label.")
         return {answer: index for index, answer in self.config.id2label.items()}
 
-    @staticmethod
-    def _scores(row: Row) -> dict[str, float]:
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {answer_key(answer): answer for answer in reversed(self._answer_ids)}
+
+    def _respelled(self, answer: str) -> str:
+        """The model's spelling of an answer: `Red.` teaches `red`, unless the model has both."""
+        return answer if answer in self._answer_ids else self._spellings.get(answer_key(answer), answer)
+
+    def _scores(self, row: Row) -> dict[str, float]:
         given = _column(row, "answers", "answer")
         answers = [str(answer) for answer in given] if isinstance(given, list | tuple) else [str(given)]
         if row.get("answer_scores"):
             return dict(zip(answers, row["answer_scores"], strict=True))
+        answers = list(map(self._respelled, answers))
         return {answer: min(3 * count / len(answers), 1) for answer, count in Counter(answers).items()}
 
 

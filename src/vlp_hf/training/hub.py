@@ -137,8 +137,9 @@ class HubTrainer(transformers.Trainer):
 def _described(recipe: dict[str, Any]) -> Event:
     data = recipe.get("data", {})
     run = Event(recipe=recipe, datasets=list(dict.fromkeys(_sources(data))))
-    if "source" in data and data.get("eval_split"):
-        run["evaluated_on"] = {"name": data["source"], "split": data["eval_split"]}
+    source, split = data.get("eval_source") or data.get("source"), data.get("eval_split", "validation")
+    if source and split:
+        run["evaluated_on"] = {"name": source, "split": split}
     return run
 
 

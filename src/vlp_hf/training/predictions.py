@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vlp_hf import metrics
 from vlp_hf.data import own_id
+from vlp_hf.data.answers import answer_key_for
 from vlp_hf.data.spreadsheets import escape_formula
 from vlp_hf.pipelines.scoring import rerank, shortlist
 from vlp_hf.training.rows import Rows
@@ -51,9 +52,10 @@ class Answers(Predictions):
     def scores(self, intervals: bool = False) -> Scores:
         rows = self.rows
         graded = rows.column("answer_scores") if "answer_scores" in rows.dataset.column_names else None
+        key = answer_key_for(rows.dataset)
         return metrics.load("vqa_accuracy").compute(
-            predictions=self.answers,
-            references=rows.column("answers"),
+            predictions=list(map(key, self.answers)),
+            references=[list(map(key, answers)) for answers in rows.column("answers")],
             answer_types=rows.column("answer_type"),
             answer_scores=graded,
             intervals=intervals,

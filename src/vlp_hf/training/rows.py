@@ -1,7 +1,6 @@
 """A data set as a model reads it: images undecoded, or replaced by regions that were extracted once."""
 
 import io
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +11,13 @@ from datasets import Dataset
 from huggingface_hub import cached_assets_path
 from PIL import Image
 
-from vlp_hf.data import load_dataset, undecoded
+from vlp_hf.data import hold_out, load_dataset, undecoded
 from vlp_hf.data.pictures import own_id
 from vlp_hf.data.region_store import RegionStore, extract_regions
 from vlp_hf.data.schema import column_values
-from vlp_hf.data.splits import split_in
+from vlp_hf.data.splits import MissingSplit, standard_name
 from vlp_hf.errors import InputError
+from vlp_hf.processing.images import UnreadableImage, read_image
 from vlp_hf.training import ranks
 
 
@@ -76,6 +76,12 @@ class Rows(Sequence[dict[str, Any]]):
             return self
         return self.select([row for row, image in enumerate(self.distinct_images()[1]) if image < count])
 
+    def readable(self) -> "Rows":
+        """The rows whose image can be read."""
+        rows = {image_id: row for row, image_id in enumerate(self.image_ids())}
+        good = {image_id for image_id, row in rows.items() if _is_readable(self.first_image(row))}
+        return self.select([row for row, image_id in enumerate(self.image_ids()) if image_id in good])
+
     def distinct_images(self) -> tuple[Sequence[Any], list[int]]:
         """Each image once, read when asked for, and each row's place among them."""
         ids = self.image_ids()
@@ -98,6 +104,13 @@ class Rows(Sequence[dict[str, Any]]):
             return 1.0
 
 
+def _is_readable(image: dict[str, Any]) -> bool:
+    try:
+        return "features" in image or read_image(image) is not None
+    except UnreadableImage:
+        return False
+
+
 @dataclass
 class _Images(Sequence[Any]):
     rows: Rows
@@ -110,18 +123,25 @@ class _Images(Sequence[Any]):
 
 
 def load_evaluation_set(source: Any, task: str, split: str | None, options: dict[str, Any]) -> Dataset:
-    """By default the validation split, or the only table."""
+    """As `load_scored_split`, with one process filling the cache for all."""
     with ranks.main_first():
-        dataset = load_dataset(source, task, split, **options)
-    if isinstance(dataset, dict):
-        if "validation" not in dataset:
-            raise InputError(f"{source} has the splits {', '.join(dataset)}. Choose one with --split.")
-        return dataset["validation"]
-    if split is None and isinstance(source, str | Path) and split_in(Path(source).name) == "train":
-        warnings.warn(
-            f"{source} has no splits, so all its rows are scored, even any that were trained on.", stacklevel=1
-        )
-    return dataset
+        return load_scored_split(source, task, split, options)
+
+
+def load_scored_split(source: Any, task: str, split: str | None, options: dict[str, Any]) -> Dataset:
+    """By default the validation split, or the only one. If a source lacks it, it is the rows that a run holds out."""
+    try:
+        return load_dataset(source, task, split or "validation", **options)
+    except MissingSplit as error:
+        if split is None and len(error.names) == 1:
+            return load_dataset(source, task, error.names[0], **options)
+        if split is None:
+            raise InputError(f"{source} has the splits {', '.join(error.names)}. Choose one with --split.") from error
+        if standard_name(split) == "validation" and "train" in error.names:
+            _, held_out = hold_out(load_dataset(source, task, "train", **options))
+            if held_out is not None:
+                return held_out
+        raise
 
 
 def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any, may_skip: bool = False) -> Rows:

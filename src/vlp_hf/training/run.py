@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 
-from vlp_hf.training import ranks
+from vlp_hf.training import ranks, trained_rows
 from vlp_hf.training.arguments import parse_settings, training_arguments
 from vlp_hf.training.folder import RunFolder
 from vlp_hf.training.job import Job
@@ -66,6 +66,8 @@ def _run(job: Job, recipe: Recipe, args: transformers.TrainingArguments, checkpo
     with saving(output_dir):
         trainer.save_model(_internal_call=True)  # before the evaluation, which may fail
         trainer.save_state()
+    trained = job.train_dataset.dataset if isinstance(job.train_dataset, Rows) else None
+    trained_rows.save_record(output_dir, trained, recipe.data, recipe.model.get("checkpoint"))
     results = {
         "output_dir": str(output_dir),
         "steps": outcome.global_step,
@@ -79,6 +81,9 @@ def _run(job: Job, recipe: Recipe, args: transformers.TrainingArguments, checkpo
         results["skipped_rows"] = trainer.unreadable.num_skipped
     if job.eval_dataset is not None:
         results |= trainer.evaluate()
+        results["eval_examples"] = len(job.eval_dataset)
+        if (count := trained_rows.count_trained(output_dir, job.eval_dataset.dataset)) is not None:
+            results["eval_trained_on"] = count
     trainer.save_model()  # again, with its results and what evaluation has tuned; only this one is pushed
     return results
 

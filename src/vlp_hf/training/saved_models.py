@@ -15,6 +15,7 @@ from vlp_hf.training.predictions import Scores
 from vlp_hf.training.rows import Rows, load_evaluation_set, with_regions
 from vlp_hf.training.tasks import detection
 from vlp_hf.training.tasks.fusion import TASKS
+from vlp_hf.training.trained_rows import count_trained, data_options_for
 
 
 def evaluate(
@@ -58,10 +59,13 @@ def evaluate(
     zoo.require_trained(model, unused=("rank_head.", "pooler.") if embeddings_alone else ())
     model = optimized(model.to(device), optimize)
 
-    dataset = load_evaluation_set(source, TASKS[model.task].data_task, split, data_options or {})
+    data_options = data_options_for(model, source, data_options or {})
+    dataset = load_evaluation_set(source, TASKS[model.task].data_task, split, data_options)
     rows = with_regions(Rows(dataset).of_first_images(max_images), processor, None, model.device)
     predictions = TASKS[model.task].predict(model, processor, rows, options)
     results: Scores = {"examples": len(rows)}
+    if (count := count_trained(name_or_path, rows.dataset)) is not None:
+        results["trained_on"] = count
     if submission is not None:
         if ranks.rank() == 0:
             predictions.write_submission(Path(submission), gqa)

@@ -1,4 +1,4 @@
-"""The formats that can be read. Each is a function that gives the splits it finds in a source, or none."""
+"""The public formats that can be read. Each is a function that gives the splits it finds in a source, or none."""
 
 from collections.abc import Callable
 
@@ -9,10 +9,10 @@ from vlp_hf.data.layouts import (
     open_images,
     oscar,
     questions,
-    tables,
     vilt_arrow,
     visual_genome,
 )
+from vlp_hf.data.options import TABLE_OPTIONS
 from vlp_hf.data.schema import Splits
 from vlp_hf.data.source import Source
 from vlp_hf.errors import InputError
@@ -42,13 +42,23 @@ _PUBLIC: dict[str, dict[str, Layout]] = {
         "VinVL TSV": detector_tsv.boxes,
     },
 }
-_OWN: dict[str, Layout] = {"WebDataset": tables.sidecars, "CSV, TSV, JSON Lines or Parquet": tables.files}
 
 
-def find_splits(source: Source) -> Splits:
-    layouts = _PUBLIC[source.task] | _OWN
-    for layout in layouts.values():
+def public_splits(source: Source) -> Splits:
+    """The splits of the first public format that the source holds, or none."""
+    for name, layout in _PUBLIC[source.task].items():
         if splits := layout(source):
+            source.position = (source.path, None)
+            unused = TABLE_OPTIONS if layout is oscar.questions else (*TABLE_OPTIONS, "answers")
+            source.options.refuse(unused, f"this is the {name} format")
             return splits
-    with source.at((source.path, None)):
-        raise InputError(f"no {source.task} data found. Check the task, or give one of: {', '.join(layouts)}.")
+    source.position = (source.path, None)
+    return {}
+
+
+def no_data(source: Source) -> InputError:
+    source.position = (source.path, None)
+    if not source.is_file:
+        source.files.require_whole()
+    formats = ", ".join([*_PUBLIC[source.task], "WebDataset", "CSV, TSV, JSON, Parquet or .xlsx tables"])
+    return InputError(f"no {source.task} data found. Check the task, or give one of: {formats}.")

@@ -28,6 +28,7 @@ def karpathy(source: Source) -> Splits:
         paths = [source.path] if source.is_json_with("images") and not source.is_json_with("annotations") else []
     else:
         paths = [path for path, _ in source.matching(r"dataset_(?!infos?\.|dict\.).+\.json")]
+        paths = [path for path in paths if "images" in source.json(path)]
     if not paths:
         return {}
     path, *others = paths
@@ -65,8 +66,15 @@ def downloaded_pairs(source: Source) -> Splits:
     """Conceptual Captions and SBU as ViLT keeps them: `annot.json`, a list of `[path, caption]`."""
 
     def rows(path: Path, split: str) -> Iterator[Row]:
-        for name, caption in source.each(path, source.json(path)):
-            yield {"image": source.picture(name, split=split), "caption": caption.strip()}
+        pairs = source.json(path)
+        # The paths are those of the machine that downloaded the set, so a name that only one of them has is enough.
+        uses = Counter(PurePosixPath(file).name for file in {file for file, _ in source.each(path, pairs)})
+        finder = source.image_finder(path.parent, source.files, lambda: (file for file, _ in pairs))
+        for file, caption in source.each(path, pairs):
+            picture, name = finder.picture(file, None, split), PurePosixPath(file).name
+            if not picture.found and uses[name] == 1:
+                picture = source.picture(name, split=split)
+            yield {"image": picture, "caption": caption.strip()}
 
     return splits_of(rows, [(match[1] or "train", path) for path, match in source.matching(r"(?:(.+)_)?annot\.json")])
 
@@ -89,7 +97,7 @@ def url_lists(source: Source) -> Splits:
             yield {"image": picture, "caption": caption.strip()}
 
     files = source.matching(r".*GCC.*\.tsv|SBU_captioned_photo_dataset_urls\.txt")
-    return splits_of(rows, [(split_in(path.name), path) for path, _ in files])
+    return splits_of(rows, [(split_in(path.name) or "train", path) for path, _ in files])
 
 
 def _file_name(url: str) -> str:

@@ -1,5 +1,6 @@
 """COCO's JSON layout, which Objects365 and most labelling tools share."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from vlp_hf.data.pictures import Picture
 from vlp_hf.data.schema import Box, Row, Splits, detection_row
 from vlp_hf.data.source import Source
-from vlp_hf.data.splits import split_in, splits_of
+from vlp_hf.data.splits import name_splits, splits_of
 from vlp_hf.errors import InputError
 
 
@@ -51,8 +52,11 @@ def instances(source: Source) -> Splits:
 def _files(source: Source, pattern: str) -> list[tuple[str, Path]]:
     if source.is_file and not source.is_json_with("images", "annotations"):
         return []
-    files = [(match[1] or split_in(source.within(path)), path) for path, match in source.matching(pattern)]
-    return [(split_in(source.path.name), source.path)] if source.is_file and not files else files
+    files = [(path, match[1]) for path, match in source.matching(pattern)]
+    if source.is_file and not files:
+        files = [(source.path, None)]
+    names = name_splits([source.within(path) for path, _ in files], source.folder_name) if files else []
+    return [(own or name or "train", path) for (path, own), name in zip(files, names, strict=True)]
 
 
 def _annotated(
@@ -67,5 +71,11 @@ def _annotated(
         if record["image_id"] not in ids:
             raise InputError(f"image {record['image_id']!r} is not among the `images`. Add it, or remove the row.")
         annotations[record["image_id"]].append(parse(record))
+    finder = source.image_finder(path.parent, source.files, lambda: map(_file_of, content["images"]))
     for image in source.each(f"{path}, images", content["images"]):
-        yield source.picture(image["file_name"], image["id"], split), annotations[image["id"]]
+        yield finder.picture(_file_of(image), image["id"], split), annotations[image["id"]]
+
+
+def _file_of(image: Any) -> str:
+    """Objects365 lists `images/v1/patch0/x.jpg`, and ships `patch0/x.jpg`."""
+    return re.sub(r"^images/v\d/(?=patch)", "", image["file_name"])

@@ -34,7 +34,7 @@ def boxes(source: Source) -> Splits:
                 yield detection_row(picture, objects)
 
     files = source.matching(r".*-(annotations|detection)-bbox\.csv")
-    return splits_of(rows, [(split_in(path.name), path) for path, _ in files])
+    return splits_of(rows, [(split_in(path.name) or "train", path) for path, _ in files])
 
 
 def _size(path: str) -> tuple[int, int]:

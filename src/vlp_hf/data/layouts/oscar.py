@@ -81,7 +81,7 @@ def questions(source: Source) -> Splits:
     def rows(path: Path, split: str) -> Iterator[Row]:
         is_gqa = path.name.startswith("gqa")
         listed = "trainval_testdev_all_ans2label.pkl" if is_gqa else "trainval_ans2label.pkl"
-        answers = dict(enumerate(read_answers(existing(source.answers or source.required(path, listed)))))
+        answers = dict(enumerate(read_answers(existing(source.options.answers or source.required(path, listed)))))
         regions = _features(source, path, "gqa" if is_gqa else re.sub(r"\d{4}$", "", split))
         for record in source.each(path, source.json(path)):
             labels = record.get("an") or []

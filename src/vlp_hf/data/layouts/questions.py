@@ -33,7 +33,7 @@ def vqav2(source: Source) -> Splits:
             if annotations and question not in answers:
                 raise InputError(f"{name} has no answers to question {question}. Use files of the same release.")
             yield {
-                "image": source.picture(f"{folder}/COCO_{folder}_{image:012}.jpg", image),
+                "image": source.picture(f"COCO_{folder}_{image:012}.jpg", image, folder),
                 "question_id": str(question),
                 "question": record["question"],
                 **answers.get(question, {"answers": [], "answer_type": ""}),

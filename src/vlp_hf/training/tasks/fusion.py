@@ -7,22 +7,20 @@ from typing import Any, Self
 
 import pydantic
 import torch
-from datasets import IterableDataset
 from huggingface_hub import cached_assets_path
 from transformers import TrainingArguments
 
 from vlp_hf import zoo
 from vlp_hf.checkpoints import known_answers, open_checkpoint
 from vlp_hf.checkpoints.answers import read_answers
-from vlp_hf.data import build_answer_vocabulary, load_dataset, mix, scenes
-from vlp_hf.data.regions import RegionColumn
-from vlp_hf.data.schema import column_values
-from vlp_hf.data.streaming import stream_captions
+from vlp_hf.data import build_answer_vocabulary, scenes
+from vlp_hf.data.answers import answer_key_for
 from vlp_hf.errors import InputError
 from vlp_hf.processing import collators
 from vlp_hf.processing.randaugment import RandAugment
 from vlp_hf.processing.tokenizers import word_tokenizer
 from vlp_hf.training import evaluation, ranks
+from vlp_hf.training.corpora import DataSection, load_rows
 from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.job import Job
 from vlp_hf.training.predictions import Predictions, Scores
@@ -30,6 +28,7 @@ from vlp_hf.training.recipe import Recipe, Section, parse_fields, require_known
 from vlp_hf.training.rows import Rows, release_device, with_regions
 from vlp_hf.training.sampling import ImageGroupSampler
 from vlp_hf.training.seeds import data_seed
+from vlp_hf.training.trained_rows import remember_options
 
 
 @dataclass(frozen=True)
@@ -67,40 +66,6 @@ class ModelSection(Section):
         return self
 
 
-class Corpus(Section):
-    source: str
-    split: str = "train"
-    options: dict[str, Any] = {}
-
-
-class DataSection(Section):
-    source: str | None = None
-    shards: list[str] = []  # files or patterns of captions to stream, in place of `source` and `mix`
-    max_unreadable: float | None = pydantic.Field(None, ge=0, lt=1)  # the share of training rows that may be skipped
-    train_split: str = "train"
-    eval_split: str | None = None
-    options: dict[str, Any] = {}  # for `load_dataset`
-    mix: list[Corpus] = []  # further training corpora
-    weights: list[float] | None = None  # the share of `source` and of each of `mix`; by default their sizes
-    eval_images: pydantic.PositiveInt | None = None  # evaluate on this many images' rows only
-    texts_per_image: pydantic.PositiveInt = 1  # rows of one image that stay together in a batch
-    group_by_shape: bool = True  # fill a batch with images of like shape, for which each process reads all headers
-    answers: str | None = None  # a file with the answer list; by default it is built from the training rows
-    fresh_answers: bool = False  # drop the answers that `model.checkpoint` knows and the training rows lack
-    min_answer_count: pydantic.PositiveInt = 1
-    cache_dir: str | None = None  # for regions and a frozen CNN's features
-
-    @pydantic.model_validator(mode="after")
-    def _has_rows(self) -> Self:
-        if self.source is None and (self.eval_split or not self.shards):
-            raise ValueError("name a data set in data.source.")
-        if self.weights is not None and not self.mix:
-            raise ValueError("weights has no effect without mix. Set it to null.")
-        if self.answers and self.fresh_answers:
-            raise ValueError("answers names the whole list, so fresh_answers has no effect. Remove one of them.")
-        return self
-
-
 def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, Evaluation, dict[str, Any]]:
     start, data = ModelSection.parse(recipe.model, "model"), DataSection.parse(recipe.data, "data")
     config_fields = {field.name for each in zoo.APPROACHES.values() for field in fields(each.config_class)}
@@ -117,10 +82,10 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     max_unreadable = task.max_unreadable if data.max_unreadable is None else data.max_unreadable
 
     with ranks.main_first():  # the others find its downloads and tables cached
-        train_rows = _stream(data, task) if data.shards else _training_rows(data, task, max_unreadable > 0)
-        eval_rows = _evaluation_rows(data, task)
+        train_rows, eval_rows = load_rows(data, task.data_task, keep_missing=max_unreadable > 0)
         labels = {"id2label": dict(enumerate(_answers(start, data, train_rows)))} if recipe.task == "vqa" else {}
         model, processor = _start(start, recipe.task, labels)
+    remember_options(model.config, data.options)
     if not model.loss_weights:
         raise InputError("Every objective has the weight 0. Give one a weight, such as model.config.mlm_weight=1.")
 
@@ -150,35 +115,6 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     return Job(model, processor, collator, train_rows, eval_rows, score, sampler, max_unreadable)
 
 
-def _stream(data: DataSection, task: Task) -> IterableDataset:
-    if task.data_task != "captions":
-        raise InputError("Recipe key data.shards: only captions are streamed. Use data.source for this task.")
-    return stream_captions(data.shards, data.options.get("columns"))
-
-
-def _training_rows(data: DataSection, task: Task, keep_missing: bool) -> Rows:
-    """With `keep_missing`, rows whose image is missing are left for training to count and skip."""
-
-    def load(source: Any, split: str, options: dict[str, Any]) -> Any:
-        policy = {"missing_images": "keep"} if keep_missing and source != "scenes" else {}
-        dataset: Any = load_dataset(source, task.data_task, split, **policy | options)
-        if policy and isinstance(dataset.features["image"], RegionColumn):  # only images are skipped
-            paths = set(column_values(dataset, "image", "path"))
-            if lost := next((path for path in paths if not Path(path).is_file()), None):
-                raise InputError(f"There are no regions for {lost}. Add them, or set missing_images to 'skip'.")
-        return dataset
-
-    corpora = [load(data.source, data.train_split, data.options), *(load(**dict(other)) for other in data.mix)]
-    return Rows(mix(corpora, weights=data.weights) if data.mix else corpora[0])
-
-
-def _evaluation_rows(data: DataSection, task: Task) -> Rows | None:
-    if data.eval_split is None:
-        return None
-    dataset = load_dataset(data.source, task.data_task, data.eval_split, **data.options)
-    return Rows(dataset).of_first_images(data.eval_images)
-
-
 def _start(start: ModelSection, task: str, labels: dict[str, Any]) -> tuple[Any, Any]:
     if start.checkpoint:
         config_class = zoo.approach_of(open_checkpoint(start.checkpoint)).config_class
@@ -199,7 +135,10 @@ def _answers(start: ModelSection, data: DataSection, rows: Rows) -> list[str]:
     if data.answers:
         return read_answers(data.answers)
     known = known_answers(start.checkpoint) if start.checkpoint and not data.fresh_answers else []
-    return list(dict.fromkeys([*known, *build_answer_vocabulary(rows.dataset, data.min_answer_count)]))
+    key = answer_key_for(rows.dataset)
+    known_keys = set(map(key, known))
+    answers = build_answer_vocabulary(rows.dataset, data.min_answer_count)
+    return [*known, *(answer for answer in answers if key(answer) not in known_keys)]
 
 
 def _collator_options(task: Task, given: dict[str, Any]) -> dict[str, Any]:

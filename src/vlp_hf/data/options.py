@@ -1,0 +1,46 @@
+"""The options that say where a source's images are and how its tables are read."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+
+from vlp_hf.errors import InputError
+
+TABLE_OPTIONS = ("columns", "answer_separator", "box_format")  # those that no public format has a use for
+
+
+class Options(pydantic.BaseModel):
+    """The options of `load_dataset`, which describes them."""
+
+    images: Path | None = None
+    missing_images: Literal["error", "skip", "keep"] = "error"
+    columns: dict[str, str | Sequence[str] | None] = {}
+    answer_separator: str | None = pydantic.Field(None, min_length=1)
+    exact_answers: bool = False
+    box_format: Literal["xywh", "xyxy"] | None = None
+    answers: Path | None = None
+    config: str | None = None
+    revision: str | None = None
+
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        require_options(values, list(cls.model_fields))
+        try:
+            return cls(**{name: value for name, value in values.items() if value is not None})
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"The option {problem['loc'][0]} is {problem['input']!r}. {problem['msg']}.") from error
+
+    def refuse(self, names: Sequence[str], reason: str) -> None:
+        """Refuse any of these options that was given, as it would have no effect."""
+        if given := [name for name in names if getattr(self, name)]:
+            raise InputError(f"the option {given[0]} has no effect, as {reason}. Leave it out.")
+
+
+def require_options(values: Mapping[str, Any], known: Sequence[str]) -> None:
+    if unknown := [name for name in values if name not in known]:
+        raise InputError(f"This source has no option {unknown[0]!r}. Choose from: {', '.join(known)}.")

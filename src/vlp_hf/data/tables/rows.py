@@ -1,0 +1,110 @@
+"""One table as splits of a task's rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from vlp_hf.data.files import Files
+from vlp_hf.data.schema import Row, detection_row, truth
+from vlp_hf.data.source import Source
+from vlp_hf.data.splits import join_spellings, standard_name
+from vlp_hf.data.tables.boxes import read_boxes, require_sized
+from vlp_hf.data.tables.cells import EmptyCell
+from vlp_hf.data.tables.fields import Fields
+from vlp_hf.data.tables.formats import Cells, Table
+from vlp_hf.data.tables.headers import FIELDS, naming_advice
+from vlp_hf.data.tables.split_column import find_split_column, split_name
+from vlp_hf.errors import InputError
+
+Part = tuple[str, Callable[[], Iterable[Row]]]
+"""A split's name, and a way to read some of its rows."""
+
+
+def required_fields(source: Source, split: str | None) -> list[str]:
+    """A test set needs no answers."""
+    may_lack_answers = (split or "").startswith("test") or source.options.columns.get("answers", "") is None
+    return [name for name in FIELDS[source.task] if not (name == "answers" and may_lack_answers)]
+
+
+def table_parts(
+    source: Source, table: Table, name: str | None, folder: Path, files: Files, column_wins: bool = False
+) -> list[Part]:
+    """The table's splits: those of its split column, or else the one that its file or folder gives as its `name`.
+
+    A column may not call `train` what the name holds out, unless `column_wins`.
+    """
+    source.position = (table.path, None)
+    fields = Fields(source, table, required_fields(source, name), folder, files)
+    if source.task == "detection" and not source.options.box_format:
+        require_sized(cells[fields.columns["objects"][0]] for cells in table.rows())
+    place = _split_column(source, table, fields)
+    if place is None:
+        splits = {"": name or "train"}
+    else:
+        splits = join_spellings(dict.fromkeys(filter(None, (split_name(cells[place]) for cells in table.rows()))))
+        is_held_out = standard_name(name or "") in ("validation", "test")
+        is_settled = column_wins or "split" in source.options.columns
+        if is_held_out and not is_settled and "train" in map(standard_name, splits):
+            raise InputError(
+                f"its path says {name!r}, but the column {table.header[place]!r} marks rows as train. Does that column "
+                f"give the split? {naming_advice('split', table.header[place])} If it does not, use split=none."
+            )
+
+    def rows(split: str) -> Iterator[Row]:
+        folder_split = split if name or place is not None else ""
+        needs_answers = "answers" in required_fields(source, split)
+        for number, cells in enumerate(table.rows()):
+            try:
+                fields.check_length(cells)
+                if place is not None and (cell := split_name(cells[place])) not in splits:
+                    raise EmptyCell("split")
+                if place is None or splits[cell] == split:
+                    yield from _rows(source, fields, cells, f"{name or 'train'}-{number}", folder_split, needs_answers)
+            except EmptyCell:
+                if source.options.missing_images != "skip":
+                    raise
+                source.skip("with an empty cell", source.place)
+
+    return [(split, partial(rows, split)) for split in dict.fromkeys(splits.values() or ["train"])]
+
+
+def _split_column(source: Source, table: Table, fields: Fields) -> int | None:
+    if (source.defaults.columns | source.options.columns).get("split", "") is None:
+        return None
+    if "split" in fields.columns:
+        return fields.columns["split"][0]
+    place = find_split_column(table, {place for places in fields.columns.values() for place in places})
+    source.position = (table.path, None)
+    return place
+
+
+def _rows(source: Source, fields: Fields, cells: Cells, row_id: str, split: str, needs_answers: bool) -> list[Row]:
+    """The task's rows in one row of cells. `row_id` stands in for an id that it lacks."""
+    pictures = fields.pictures(cells, split)
+    if source.task == "captions":
+        return [{"image": pictures[0], "caption": caption} for caption in fields.captions(cells)]
+    if source.task == "detection":
+        return [detection_row(pictures[0], read_boxes(cells[fields.columns["objects"][0]], source.options.box_format))]
+    if source.task == "reasoning":
+        return [
+            {
+                "images": pictures,
+                "identifier": fields.text(cells, "identifier") or row_id,
+                "statement": fields.required_text(cells, "statement"),
+                "label": truth(fields.required_text(cells, "label")),
+            }
+        ]
+    questions, answers = fields.questions(cells), fields.answers(cells)
+    if needs_answers and not all(answers):
+        raise EmptyCell("answers")
+    question_id = fields.text(cells, "question_id") or row_id
+    return [
+        {
+            "image": pictures[0],
+            "question_id": f"{question_id}-{turn}" if turn else question_id,
+            "question": question,
+            "answers": answers[turn],
+            "answer_type": fields.text(cells, "answer_type"),
+        }
+        for turn, question in enumerate(questions)
+    ]
