@@ -120,7 +120,7 @@ def _read(pipe: BatchPipeline, path: Path, given: Mapping[str, Any]) -> tuple[li
     """The table's header and rows without their embedded images, for which the output has no place."""
     if not path.is_file() or path.suffix.lower() not in READERS:
         raise InputError(f"{path} is not a table. Name a CSV, TSV, JSON, JSON Lines, Parquet or .xlsx file.")
-    options = data_options_for(pipe.model, path, given)
+    options = data_options_for(pipe.model.name_or_path, path, given)
     defaults = Options.parse(options.pop("defaults"))
     source = Source(path.absolute(), _DATA_TASKS.get(pipe.task, "captions"), Options.parse(options), defaults)
     names = ("image", "text") if pipe.task == RETRIEVAL else pipe.fields
@@ -200,16 +200,17 @@ def _predict(
         return xxhash.xxh3_128_hexdigest(asked.encode(), seed=job)
 
     def answer(chunk: list[_Request]) -> list[Row]:
-        waiting = {key(request): request for request in chunk if not request.error and key(request) not in finished}
-        items = [item for request in waiting.values() for item in request.items]
-        results = iter(rank_gallery(pipe, items, gallery) if gallery and items else predict_items(pipe, items))
-        outcomes = {name: _joined([next(results) for _ in request.items]) for name, request in waiting.items()}
-        if journal and outcomes:
-            journal.add({name: outcome for name, outcome in outcomes.items() if "error" not in outcome})
-        return [
-            {"error": request.error} if request.error else outcomes.get(key(request)) or finished[key(request)]
-            for request in chunk
-        ]
+        known = [{"error": each.error} if each.error else finished.get(key(each)) for each in chunk]
+        waiting = [request for request, outcome in zip(chunk, known, strict=True) if outcome is None]
+        if not waiting:
+            return list(filter(None, known))
+        items = [item for request in waiting for item in request.items]
+        results = iter(rank_gallery(pipe, items, gallery) if gallery else predict_items(pipe, items))
+        outcomes = [_joined([next(results) for _ in request.items]) for request in waiting]
+        if journal:
+            pairs = zip(waiting, outcomes, strict=True)
+            journal.add({key(request): outcome for request, outcome in pairs if "error" not in outcome})
+        return [outcome or outcomes.pop(0) for outcome in known]
 
     size = len(requests) if gallery else chunk_size(pipe)  # each call for retrieval may embed the whole gallery
     return ranks.map_shares(lambda share: in_chunks(answer, list(share), size), requests)

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from vlp_hf_cli._arguments import positive
+from vlp_hf_cli._data import add_data_options, data_options
 from vlp_hf_cli._ranks import reported_once
 
 
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     saved.add_argument("--task", help="by default each model's own")
     saved.add_argument("--max-images", type=positive, help="score only the rows of the first so many images")
     saved.add_argument("--shortlist", type=positive, help="retrieval: re-rank only this many")
+    add_data_options(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -26,6 +28,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from vlp_hf import InputError, comparison
 
     scoring = {name: value for name in ("split", "task", "max_images", "shortlist") if (value := getattr(args, name))}
+    if options := data_options(args):
+        scoring["data_options"] = options
     if args.data:
         return reported_once(comparison.compare_models(args.names, args.data, args.output, **scoring))
     if scoring or Path(args.names[0], "config.json").is_file():

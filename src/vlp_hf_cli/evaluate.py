@@ -6,6 +6,7 @@ from typing import Any
 from vlp_hf_cli._arguments import add_optimize, positive
 from vlp_hf_cli._data import add_data_options, data_options
 from vlp_hf_cli._ranks import reported_once
+from vlp_hf_cli._terminal import one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_optimize(parser)
     parser.add_argument("--submission", metavar="FILE", help="write the predictions in the task's official format")
     parser.add_argument("--gqa", action="store_true", help="write GQA's submission format, not VQAv2's")
+    parser.add_argument("--predictions", metavar="FILE", help="write each graded row to a .csv, .jsonl or .xlsx file")
+    parser.add_argument("--report", metavar="FILE", help="write the confusions and worst mistakes to an .html file")
     add_data_options(parser)
     retrieval = parser.add_argument_group("retrieval (by default every caption is scored against every image)")
     retrieval.add_argument("--shortlist", type=positive, help="re-rank only this many, chosen by embeddings")
@@ -36,6 +39,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "optimize",
         "submission",
         "gqa",
+        "predictions",
+        "report",
         "batch_size",
         "shortlist",
         "retriever",
@@ -51,6 +56,6 @@ def show(results: dict[str, Any]) -> str:
     def line(name: str, value: Any) -> str:
         interval = results.get(f"{name}_interval")
         spread = " (95%: {:.4f} to {:.4f})".format(*interval) if interval else ""
-        return f"{name}: {value:.4f}{spread}" if isinstance(value, float) else f"{name}: {value}"
+        return f"{name}: {value:.4f}{spread}" if isinstance(value, float) else f"{name}: {one_line(value)}"
 
     return "\n".join(line(name, value) for name, value in results.items() if not name.endswith("_interval"))

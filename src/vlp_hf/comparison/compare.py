@@ -26,6 +26,7 @@ from vlp_hf.processing.collators import text_of
 from vlp_hf.training import evaluate, ranks
 from vlp_hf.training.rows import Rows, load_evaluation_set
 from vlp_hf.training.tasks.fusion import TASKS
+from vlp_hf.training.trained_rows import data_options_for
 
 
 def run_study(study: Study, output: str | PathLike[str] = "vlp-compare", jobs: int = 1) -> dict[str, Any]:
@@ -67,7 +68,9 @@ def compare_models(
     entries = {name: Entry() for name in names}
     for name, entry in entries.items():
         entry.add(str(tasks[name]), name, evaluate(name, **scoring))
-        example = _first_example(str(tasks[name]), scoring)  # all processes load it together, and one is timed alone
+        options = data_options_for(name, source, scoring.get("data_options") or {})
+        # All processes load the example together, and one is timed alone.
+        example = _first_example(str(tasks[name]), scoring | {"data_options": options})
         if ranks.rank() == 0:
             entry.costs = _costs(name, scoring.get("task"), example, device)
     comparison = Comparison("Saved models", entries, _hardware(device))

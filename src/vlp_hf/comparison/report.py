@@ -3,7 +3,7 @@
 import json
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -28,7 +28,7 @@ def write_report(comparison: Comparison, folder: Path, name: str) -> dict[str, s
     """Returns the paths of the files, and the table of scores."""
     page, figures, scores_plot, latency_plot = _paths(folder, name)
     folder.mkdir(parents=True, exist_ok=True)
-    table = scores_table(comparison)
+    table = "\n\n".join([scores_table(comparison), *_trained_on(comparison)])
     costs = {name: entry.costs for name, entry in comparison.entries.items()}
     blocks = [
         f"{_MARK}\n# {_text(comparison.title)}",
@@ -80,6 +80,13 @@ def _legend(comparison: Comparison) -> str:
     )
     beyond = "by over three standard errors" if count > 1 else "with no overlap of the intervals"
     return f"Scores are multiplied by 100, and are {spread}. ▲ and ▼ are above and below the first row {beyond}."
+
+
+def _trained_on(comparison: Comparison) -> Iterator[str]:
+    for name, entry in comparison.entries.items():
+        for task, (scores, *_) in entry.scores.items():
+            if count := scores.get("trained_on"):
+                yield f"{_text(name)} was trained on {count:,} of the {scores['examples']:,} rows scored for {task}."
 
 
 def _counts(comparison: Comparison) -> str:

@@ -28,7 +28,7 @@ from vlp_hf.writing import write_whole
 
 _QUIET = {"training": {"logging_strategy": "no"}}
 _PATH_KEYS = (
-    *("source", "shards", "images", "answers", "label_map", "aliases"),
+    *("source", "eval_source", "shards", "images", "answers", "label_map", "aliases"),
     *("checkpoint", "encoder", "backbone", "tokenizer", "region_source", "name", "retriever"),
 )
 _SCORING_KEYS = ("source", "split", "data_options", "max_images", "dtype", "optimize", *Evaluation.model_fields)
@@ -101,7 +101,9 @@ class Planner:
 
     def _trial(self, variation: str, seed: int, run: Run) -> Trial:
         data = run.recipe.data
-        scoring = {"source": data.get("source"), "split": data.get("eval_split"), "data_options": data.get("options")}
+        source = data.get("eval_source") or data.get("source")
+        split = data.get("eval_split", None if data.get("eval_source") else "validation")
+        scoring = {"source": source, "split": split, "data_options": data.get("options")}
         scoring = merge(scoring, self._resolved(self.study.scoring.get(run.recipe.task, {}), self._path))
         require_known(scoring, _SCORING_KEYS)
         if variation == NO_FUSION and run.recipe.task == "retrieval":

@@ -1,5 +1,6 @@
 """Text files in the encodings that Excel and Notepad write."""
 
+import codecs
 import io
 import warnings
 from pathlib import Path
@@ -12,7 +13,10 @@ _ENCODINGS = ["utf-8", "windows-1252"]  # and UTF-16, which its byte order mark 
 
 
 def read_text(path: Path) -> str:
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
+    content = path.read_bytes()
+    if content in (b"", codecs.BOM_UTF8):  # which the library takes for a failure
+        return ""
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
     if decoded.contains_replacement_characters or decoded.original_encoding not in (
         *_ENCODINGS,
         "utf-16le",

@@ -41,10 +41,7 @@ class VqaAccuracy(Metric):
         check_lengths(predictions, answer_types=answer_types, answer_scores=answer_scores, groups=groups)
         if answer_scores is None or not any(references):  # graded lists lack the answers outside their vocabulary
             check_references(references)
-            scores = list(map(_score, predictions, references))
-        else:
-            graded = zip(predictions, references, answer_scores, strict=True)
-            scores = [dict(zip(answers, grades, strict=True)).get(given, 0.0) for given, answers, grades in graded]
+        scores = question_scores(predictions, references, answer_scores)
         by_type = defaultdict(list)
         for answer_type, score in zip(() if answer_types is None else answer_types, scores, strict=False):
             if answer_type:
@@ -52,6 +49,16 @@ class VqaAccuracy(Metric):
         return summarize({"accuracy": scores}, intervals, {"accuracy": groups}) | {
             name: fmean(by_type[name]) for name in sorted(by_type)
         }
+
+
+def question_scores(
+    predictions: Sequence[str], references: Sequence[list[str]], answer_scores: Sequence[Sequence[float]] | None = None
+) -> list[float]:
+    """The accuracy of each prediction."""
+    if answer_scores is None:
+        return list(map(_score, predictions, references))
+    graded = zip(predictions, references, answer_scores, strict=True)
+    return [dict(zip(answers, grades, strict=True)).get(given, 0.0) for given, answers, grades in graded]
 
 
 def _score(prediction: str, answers: list[str]) -> float:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from itertools import chain
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -37,17 +36,21 @@ class Evaluation(Section):
 def predict_answers(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Answers:
     pipe = VisualQuestionAnsweringPipeline(model, processor, device=model.device)
 
-    def answer(share: Any) -> Iterable[str]:
+    def answer(share: Any) -> Iterable[dict[str, Any]]:
         results = pipe(iter(share), top_k=1, batch_size=options.batch_size)
-        return (best["answer"] for (best,) in progress(results, "Answering", len(share)))
+        return (best for (best,) in progress(results, "Answering", len(share)))
 
-    return Answers(rows, ranks.map_shares(answer, rows))
+    best = ranks.map_shares(answer, rows)
+    labels = list(model.config.id2label.values())
+    return Answers(rows, labels, [each["answer"] for each in best], [each["score"] for each in best])
 
 
 def predict_verdicts(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Verdicts:
     collator = VisualReasoningCollator(processor, model.config)
-    batches = _map_batches(lambda _, output: output.logits.argmax(1).tolist(), model, collator, rows, options)
-    return Verdicts(rows, list(chain.from_iterable(batches)))
+    batches = _map_batches(lambda _, output: output.logits.float().cpu(), model, collator, rows, options)
+    scores, verdicts = torch.cat(batches).softmax(1).max(1)
+    labels = ["False", "True"]
+    return Verdicts(rows, labels, [labels[verdict] for verdict in verdicts.tolist()], scores.tolist())
 
 
 def predict_rankings(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Rankings | TwoStageRankings:

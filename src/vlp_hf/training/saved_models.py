@@ -6,12 +6,13 @@ from typing import Any
 
 from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
+from vlp_hf.data.spreadsheets import require_new_file, require_room
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig
 from vlp_hf.modeling.speedups import optimized
-from vlp_hf.training import ranks
+from vlp_hf.training import mistakes, ranks
 from vlp_hf.training.evaluation import Evaluation
-from vlp_hf.training.predictions import Scores
+from vlp_hf.training.predictions import Choices, Scores
 from vlp_hf.training.rows import Rows, load_evaluation_set, with_regions
 from vlp_hf.training.tasks import detection
 from vlp_hf.training.tasks.fusion import TASKS
@@ -29,6 +30,8 @@ def evaluate(
     optimize: str | None = None,
     submission: str | PathLike[str] | None = None,
     gqa: bool = False,
+    predictions: str | PathLike[str] | None = None,
+    report: str | PathLike[str] | None = None,
     data_options: dict[str, Any] | None = None,
     **settings: Any,
 ) -> Scores:
@@ -39,12 +42,20 @@ def evaluate(
         task: by default the model's own. "retrieval" scores a pretrained model zero-shot.
         optimize: speed-ups, as for a pipeline, to measure what they cost.
         submission: a new file for the predictions, in the task's official format, or with `gqa` in GQA's.
+        predictions: a new .csv, .jsonl or .xlsx file for each row with its prediction, and whether it was right.
+        report: a new .html file for the commonest confusions and the worst mistakes.
         settings: those of a recipe's `evaluation` section.
     """
     options = Evaluation.parse(settings, "evaluation")
     options.check_split(split)
     if submission is not None and (Path(submission).exists() or not Path(submission).parent.is_dir()):
         raise InputError(f"The submission {submission} must be a new file in a folder that exists.")
+    if predictions is not None:
+        require_new_file(Path(predictions))
+    if report is not None:
+        require_new_file(Path(report), [".html"])
+    if (predictions or report) and (task or open_checkpoint(name_or_path).task) not in ("vqa", "reasoning"):
+        raise InputError("--predictions and --report are for vqa and reasoning, whose rows are right or wrong.")
     if open_checkpoint(name_or_path).model_type == VinVLDetectorConfig.model_type:
         if submission is not None or optimize or task not in (None, "detection"):
             raise InputError(f"{name_or_path} is a detector, which has no other task, speed-up or submission file.")
@@ -59,17 +70,32 @@ def evaluate(
     zoo.require_trained(model, unused=("rank_head.", "pooler.") if embeddings_alone else ())
     model = optimized(model.to(device), optimize)
 
-    data_options = data_options_for(model, source, data_options or {})
+    data_options = data_options_for(name_or_path, source, data_options or {})
     dataset = load_evaluation_set(source, TASKS[model.task].data_task, split, data_options)
     rows = with_regions(Rows(dataset).of_first_images(max_images), processor, None, model.device)
-    predictions = TASKS[model.task].predict(model, processor, rows, options)
+    if predictions is not None:
+        require_room(Path(predictions), len(rows))
+    if report is not None and model.task == "vqa" and not any(rows.column("answers")):
+        raise InputError("These rows have no answers, so there are no mistakes to report. Use --predictions.")
+    predicted = TASKS[model.task].predict(model, processor, rows, options)
+
     results: Scores = {"examples": len(rows)}
     if (count := count_trained(name_or_path, rows.dataset)) is not None:
         results["trained_on"] = count
-    if submission is not None:
-        if ranks.rank() == 0:
-            predictions.write_submission(Path(submission), gqa)
-        results["submission"] = str(submission)
-    if submission is None or predictions.has_references:
-        results |= predictions.scores(intervals=True)
-    return results
+    is_main = ranks.rank() == 0
+    if submission is not None and is_main:
+        predicted.write_submission(Path(submission), gqa)
+    if predictions is not None and isinstance(predicted, Choices) and is_main:
+        mistakes.write_predictions(Path(predictions), predicted)
+    if predicted.has_references or not (submission or predictions):
+        results |= predicted.scores(intervals=True) | predicted.baselines()
+    if report is not None and isinstance(predicted, Choices) and is_main:
+        data = " ".join(filter(None, [_short_name(source), split and f"({split})"]))
+        mistakes.write_report(Path(report), predicted, results, _short_name(name_or_path), data)
+    files = {"submission": submission, "predictions": predictions, "report": report}
+    return results | {name: str(path) for name, path in files.items() if path is not None}
+
+
+def _short_name(source: Any) -> str:
+    """For a page that may be passed on, which should not show the user's folders."""
+    return Path(source).resolve().name if isinstance(source, str | PathLike) else "the data set"

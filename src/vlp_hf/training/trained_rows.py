@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 from torch.utils.data import Subset
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig
 
+from vlp_hf.checkpoints.repository import Repository
 from vlp_hf.data.holdout import row_digests
 from vlp_hf.errors import InputError
 from vlp_hf.training import ranks
@@ -33,15 +34,15 @@ def remember_options(config: PreTrainedConfig, options: Mapping[str, Any]) -> No
         config.table_options = remembered
 
 
-def data_options_for(model: PreTrainedModel, source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+def data_options_for(model: str | PathLike[str], source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `load_dataset` that read `source` as `model` was trained to, unless `given` says otherwise.
 
     The training images count only for the training source, as another table's `1.jpg` is another picture.
     """
-    record = _read(model.name_or_path)
+    record = _read(model)
     is_same = isinstance(source, str | PathLike) and _absolute(source) == record.get("source")
     images = {"images": record["images"]} if is_same and record["images"] and Path(record["images"]).exists() else {}
-    return images | {"defaults": getattr(model.config, "table_options", {})} | dict(given)
+    return images | {"defaults": _table_options(model)} | dict(given)
 
 
 def save_record(folder: Path, dataset: Dataset | None, data: Mapping[str, Any], start: str | None) -> None:
@@ -76,6 +77,11 @@ def count_trained(model: str | PathLike[str], dataset: Dataset) -> int | None:
     if count and ranks.rank() == 0:
         warnings.warn(f"{model} was trained on {count:,} of the {len(dataset):,} rows that are scored.", stacklevel=1)
     return count
+
+
+def _table_options(model: str | PathLike[str]) -> dict[str, Any]:
+    has_config = model and not Path(model).is_file()
+    return Repository(model, {}).json("config.json").get("table_options", {}) if has_config else {}
 
 
 def _read(model: str | PathLike[str]) -> dict[str, Any]:
