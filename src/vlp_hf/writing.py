@@ -41,8 +41,10 @@ def draft_folder(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(_DRAFT, ".", folder) as draft:
         with _naming_disk_failures(folder):
             yield Path(draft)
-        for file in Path(draft).iterdir():
-            file.replace(folder / file.name)
+        for file in [path for path in Path(draft).rglob("*") if path.is_file()]:
+            target = folder / file.relative_to(draft)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
 
 
 def remove_drafts(folder: Path) -> None:

@@ -6,9 +6,11 @@ from typing import Any
 
 import transformers
 
-from vlp_hf.checkpoints import Checkpoint, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints import Checkpoint, open_checkpoint, opening_options, split_hub_options
 from vlp_hf.checkpoints.dual_encoders import is_dual_encoder, load_dual_encoder
+from vlp_hf.checkpoints.repository import DownloadError
 from vlp_hf.errors import InputError
+from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.linear import use_faster_linear
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.processing.processor import FusionProcessor
@@ -26,7 +28,7 @@ _AUTO_CLASSES = {
 
 @dataclass(frozen=True)
 class Approach:
-    config_class: type
+    config_class: type[FusionConfig]
     processor_class: type[FusionProcessor]
     model_classes: dict[str | None, type[FusionPreTrainedModel]]  # by task; None for the base model
 
@@ -70,7 +72,7 @@ def load(
         kwargs: as for `from_pretrained`.
     """
     hub_options, options = split_hub_options(kwargs)
-    checkpoint = fetch_checkpoint(name_or_path, hub_options)
+    checkpoint = fetch_checkpoint(name_or_path, kwargs)
     if is_dual_encoder(checkpoint.model_type):
         if processor_settings:
             raise InputError(f"{name_or_path} is a dual encoder, whose processor takes no settings here.")
@@ -80,13 +82,15 @@ def load(
     processor = approach.processor_class.from_checkpoint(checkpoint, hub_options, **processor_settings or {})
     if checkpoint.processor_settings is not None:
         options = special_token_ids(processor.tokenizer) | options
+    if len(processor.tokenizer) > checkpoint.settings.get("vocab_size", approach.config_class.vocab_size):
+        options.setdefault("vocab_size", len(processor.tokenizer))
     model = approach.model_class(task or checkpoint.task).from_checkpoint(checkpoint, **hub_options, **options)
     return model.pair_with(processor), processor
 
 
 def load_model(name_or_path: str | PathLike[str], *tasks: str, **kwargs: Any) -> Any:
     """The model alone, for the checkpoint's own task unless `tasks` leave that out: then for the first of them."""
-    checkpoint = fetch_checkpoint(name_or_path, split_hub_options(kwargs)[0])
+    checkpoint = fetch_checkpoint(name_or_path, kwargs)
     if is_dual_encoder(checkpoint.model_type):
         return _dual_encoder(name_or_path, tasks[0] if tasks else "retrieval", kwargs)
     approach = approach_of(checkpoint)
@@ -109,13 +113,13 @@ def task_of(model: Any) -> str | None:
     return "retrieval" if is_dual_encoder(model_type) else getattr(model, "task", None)
 
 
-def fetch_checkpoint(name_or_path: str | PathLike[str], hub_options: dict[str, Any]) -> Checkpoint:
-    """`open_checkpoint`, with advice where a released model does not download."""
+def fetch_checkpoint(name_or_path: str | PathLike[str], options: dict[str, Any]) -> Checkpoint:
+    """`open_checkpoint` with those `options` that it takes, and advice where a released model does not download."""
     try:
-        checkpoint = open_checkpoint(name_or_path, **hub_options)
+        checkpoint = open_checkpoint(name_or_path, **opening_options(options))
         if checkpoint.model_type in APPROACHES:
             checkpoint.weights  # noqa: B018  (the download most likely to fail)
-    except InputError as error:
+    except DownloadError as error:
         if (advice := download_advice(str(name_or_path))) is None:
             raise
         raise InputError(f"Cannot download {name_or_path}. {advice}") from error
@@ -180,6 +184,7 @@ def approach_named(name: str) -> Approach:
 
 def require_trained(model: FusionPreTrainedModel, unused: tuple[str, ...] = ()) -> None:
     """Refuse to answer from weights that are still random, outside the `unused` modules."""
+    unused += tuple(name.removeprefix("model.") for name in model.idle_modules)
     untrained = sorted(name for name in model.untrained_weights if not name.startswith(unused))
     if untrained and not model.works_untrained:
         raise InputError(

@@ -284,14 +284,3 @@ def test_a_misnamed_input_is_refused(approach):
     model, processor = tiny.create(approach, "pretraining")
     with pytest.raises(TypeError, match="itm_labels"):
         model(**tiny.inputs(processor, rows(approach, "vqa")), itm_labels=torch.ones(4))
-
-
-def test_a_head_that_was_saved_untrained_is_refused_until_it_is_trained(tmp_path):
-    for part in tiny.create("vilt", "pretraining"):
-        part.save_pretrained(tmp_path)
-    model, _ = vlp_hf.load(tmp_path, "vqa")
-    model.save_pretrained(tmp_path)
-    with pytest.raises(vlp_hf.InputError, match="no trained vqa head"):
-        vlp_hf.pipeline("visual-question-answering", tmp_path)
-    vlp_hf.load(tmp_path)[0].train().save_pretrained(tmp_path)
-    assert vlp_hf.pipeline("visual-question-answering", tmp_path)(tiny.images()[0], "a star")

@@ -79,6 +79,19 @@ def test_a_heic_photo_is_found_and_read_upright(tmp_path):
     assert np.abs(np.asarray(read_image(file), float) - np.asarray(PICTURE)).mean() < 3
 
 
+@pytest.mark.parametrize("approach", ["vilt", "pixel_bert", "vinvl"])
+def test_a_12_bit_scan_is_refused_until_its_depth_is_given(approach, tmp_path):
+    levels = np.rint(np.asarray(GREY) / 255 * 4095).astype(np.uint16)
+    forms = [levels, levels.astype(np.int64), Image.fromarray(levels), encoded(Image.fromarray(levels), "PNG")]
+    unaware = tiny.create(approach)[1]
+    tiny.create(approach, None, {"bit_depth": 12})[1].save_pretrained(tmp_path)
+    aware = type(unaware).from_pretrained(tmp_path)
+    for form in forms:
+        with pytest.raises(vlp_hf.InputError, match="bit_depth"):
+            unaware(form, "")
+        torch.testing.assert_close(dict(aware(form, "")), dict(unaware(GREY, "")))
+
+
 def test_a_deep_colour_file_that_would_turn_black_is_refused():
     def png(level):
         header = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
@@ -133,6 +146,7 @@ def test_long_texts_are_truncated_with_one_warning(processor):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
         ids = processor(PICTURE, ["red " * 60, "blue " * 70])["input_ids"]
+    assert str(caught[0].message).startswith("2 of 2 texts")
     assert len(caught) == 1 and ids.shape == (2, 10) and (ids[:, -1] == processor.tokenizer.sep_token_id).all()
 
 

@@ -5,17 +5,37 @@ from pathlib import Path
 from typing import Any
 
 from vlp_hf.checkpoints import oscar, vilt
+from vlp_hf.checkpoints.adapters import base_of, read_adapter
 from vlp_hf.checkpoints.checkpoint import Checkpoint
-from vlp_hf.checkpoints.repository import Repository, split_hub_options
+from vlp_hf.checkpoints.repository import Repository, for_any_repository, opening_options, split_hub_options
+from vlp_hf.errors import InputError
 
-__all__ = ["Checkpoint", "for_any_repository", "is_foreign", "known_answers", "open_checkpoint", "split_hub_options"]
+__all__ = [
+    "Checkpoint",
+    "for_any_repository",
+    "is_foreign",
+    "known_answers",
+    "open_checkpoint",
+    "opening_options",
+    "processor_home",
+    "split_hub_options",
+]
 
 
-def open_checkpoint(name_or_path: str | PathLike[str], **hub_options: Any) -> Checkpoint:
-    """Open a fusion model of ours, a transformers ViLT repo, an original ViLT file or an Oscar folder."""
+def open_checkpoint(
+    name_or_path: str | PathLike[str],
+    variant: str | None = None,
+    use_safetensors: bool | None = None,
+    **hub_options: Any,
+) -> Checkpoint:
+    """Open a fusion model of ours, an adapter, a transformers ViLT repo, an original ViLT file or an Oscar folder."""
     if Path(name_or_path).is_file():
+        if variant is not None or use_safetensors:
+            raise InputError(f"{name_or_path} is one torch file, so variant and use_safetensors have no effect.")
         return vilt.read_original(Path(name_or_path))
-    repository = Repository(name_or_path, hub_options)
+    repository = Repository(name_or_path, hub_options, variant, use_safetensors)
+    if base := base_of(repository):
+        return read_adapter(repository, open_checkpoint(base.name, variant, use_safetensors, **base.hub_options))
     config = repository.config()
     for reader in (vilt, oscar):
         if reader.recognises(config):
@@ -37,6 +57,15 @@ def is_foreign(name_or_path: str | PathLike[str], **hub_options: Any) -> bool:
     return vilt.recognises(config) or oscar.recognises(config)
 
 
+def processor_home(name_or_path: str | PathLike[str], hub_options: dict[str, Any]) -> Repository:
+    """Where a model's processor is: with the model or, for an adapter that was saved without one, with its base."""
+    repository = Repository(name_or_path, hub_options)
+    if Path(name_or_path).is_file() or repository.file("processor_config.json"):
+        return repository
+    base = base_of(repository)
+    return repository if base is None else processor_home(base.name, base.hub_options)
+
+
 def known_answers(name_or_path: str | PathLike[str], **hub_options: Any) -> list[str]:
     """The answers of a question-answering model, in label order. Empty for another task, or for unnamed ones."""
     checkpoint = open_checkpoint(name_or_path, **hub_options)
@@ -44,8 +73,3 @@ def known_answers(name_or_path: str | PathLike[str], **hub_options: Any) -> list
     if checkpoint.task != "vqa" or "LABEL_0" in labels.values():
         return []
     return [labels[index] for index in sorted(labels)]
-
-
-def for_any_repository(hub_options: dict[str, Any]) -> dict[str, Any]:
-    """The options that still hold when files are read from a second repository."""
-    return {key: value for key, value in hub_options.items() if key not in ("revision", "subfolder")}

@@ -1,7 +1,7 @@
 """A checkpoint in our names, and the renaming that gets a foreign one there."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -41,7 +41,11 @@ class Checkpoint:
     @property
     def task(self) -> str | None:
         """The task whose head this checkpoint holds."""
-        return next((task for key, task in _TASK_OF_KEY.items() if key in self.weights), None)
+        return task_of_weights(self.weights)
+
+
+def task_of_weights(names: Container[str]) -> str | None:
+    return next((task for key, task in _TASK_OF_KEY.items() if key in names), None)
 
 
 def rename(weights: Weights, renames: Renames, source: str) -> Weights:

@@ -19,7 +19,17 @@ from vlp_hf.checkpoints.pickles import read_torch_file
 from vlp_hf.errors import InputError
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+WEIGHT_OPTIONS = ("variant", "use_safetensors")
+_WEIGHT_FILES = {  # by `use_safetensors`
+    None: ("model.safetensors", "pytorch_model.bin"),
+    True: ("model.safetensors",),
+    False: ("pytorch_model.bin",),
+}
 _CACHE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
+
+
+class DownloadError(InputError):
+    """The Hub did not deliver a file."""
 
 
 def split_hub_options(kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -28,10 +38,22 @@ def split_hub_options(kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str,
     return hub_options, {key: value for key, value in kwargs.items() if key not in _HUB_OPTIONS}
 
 
+def for_any_repository(hub_options: dict[str, Any]) -> dict[str, Any]:
+    """The options that still hold when files are read from a second repository."""
+    return {key: value for key, value in hub_options.items() if key not in ("revision", "subfolder")}
+
+
+def opening_options(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that say where files come from, and which of them hold the weights."""
+    return {key: value for key, value in kwargs.items() if key in (*_HUB_OPTIONS, *WEIGHT_OPTIONS)}
+
+
 @dataclass
 class Repository:
     name_or_path: str | PathLike[str]
     hub_options: dict[str, Any]
+    variant: str | None = None
+    use_safetensors: bool | None = None
 
     @property
     def name(self) -> str:
@@ -42,26 +64,27 @@ class Repository:
         try:
             path = cached_file(self.name, filename, _raise_exceptions_for_missing_entries=False, **self.hub_options)
         except (OSError, HFValidationError) as error:
-            raise InputError(self._describe(error)) from error
+            raise self._failure(error) from error
         return None if path is None else Path(path)
 
-    def _describe(self, error: Exception) -> str:
+    def _failure(self, error: Exception) -> InputError:
         """A failed download in one line, which tells a wrong name from a failure of the cache or the network."""
         cause = error.__cause__ or error
         if isinstance(cause, RepositoryNotFoundError | RevisionNotFoundError | HFValidationError):
-            return f"{self.name} is neither a folder nor a model that the Hub serves: {str(error).splitlines()[0]}"
+            reason = str(error).splitlines()[0]
+            return DownloadError(f"{self.name} is neither a folder nor a model that the Hub serves: {reason}")
         detail = " ".join(str(cause).split())
         if isinstance(cause, OSError) and cause.errno in _CACHE_FAILURES:
-            return (
+            return InputError(
                 f"Cannot write {self.name} to the cache: {detail}. Free space there, or set HF_HOME to another place."
             )
-        return f"Cannot download {self.name}: {detail}"
+        return DownloadError(f"Cannot download {self.name}: {detail}")
 
     def _lack(self, filename: str, message: str) -> InputError:
         """The error for a missing file, which is `message` only if the file is known not to exist."""
         if Path(self.name).is_dir() or self._is_known_to_lack(filename):
             return InputError(message)
-        return InputError(
+        return DownloadError(
             f"Cannot download {self.name}, which is neither a folder nor whole in the cache. "
             "Check the name, the connection and HF_HUB_OFFLINE."
         )
@@ -86,16 +109,27 @@ class Repository:
         raise self._lack("config.json", f"{self.name} has no config.json. Name a model's folder or its id on the Hub.")
 
     def weights(self) -> Weights:
-        for filename in ("model.safetensors", "pytorch_model.bin"):
-            if self.file(filename):
-                return self._read_shard(filename)
-            if shards := set(self.json(f"{filename}.index.json").get("weight_map", {}).values()):
-                return {key: tensor for shard in sorted(shards) for key, tensor in self._read_shard(shard).items()}
-        raise self._lack("pytorch_model.bin", f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
+        kinds = _WEIGHT_FILES[self.use_safetensors]
+        for kind in kinds:
+            if self.file(self._of_variant(kind)):
+                return self.read_weights(self._of_variant(kind))
+            index = self.json(self._of_variant(f"{kind}.index.json"))
+            if shards := set(index.get("weight_map", {}).values()):
+                return {key: tensor for shard in sorted(shards) for key, tensor in self.read_weights(shard).items()}
+        names = [self._of_variant(kind) for kind in kinds]
+        raise self._lack(names[-1], f"{self.name} has no {' and no '.join(names)}.")
 
-    def _read_shard(self, filename: str) -> Weights:
+    def _of_variant(self, filename: str) -> str:
+        stem, _, suffix = filename.rpartition(".")
+        return filename if self.variant is None else f"{stem}.{self.variant}.{suffix}"
+
+    def require(self, filename: str) -> Path:
         if (path := self.file(filename)) is None:
-            raise self._lack(filename, f"{self.name} lacks {filename}, which its index lists.")
+            raise self._lack(filename, f"{self.name} lacks {filename}.")
+        return path
+
+    def read_weights(self, filename: str) -> Weights:
+        path = self.require(filename)
         backend = "pread" if sys.platform == "win32" else "mmap"  # Windows cannot replace a file that is mapped
         try:
             return load_file(path, backend=backend) if filename.endswith(".safetensors") else read_torch_file(path)

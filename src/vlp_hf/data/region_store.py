@@ -114,6 +114,7 @@ def extract_regions(
     shard: int = 0,
     num_shards: int = 1,
     progress: bool = True,
+    bit_depth: int | None = None,
 ) -> RegionStore:
     """Add to the store in `folder` the regions of those `images` that it lacks, and return it.
 
@@ -127,6 +128,7 @@ def extract_regions(
         shard: which share of the images to take, counted from 0. Shards may run at once.
         num_shards: how many shares there are. Each takes every `num_shards`-th image.
         progress: whether to show a progress bar.
+        bit_depth: the bits that images of wide integers use.
     """
     if not 0 <= shard < num_shards:
         raise InputError(f"There is no shard {shard} of {num_shards}. Shards count from 0.")
@@ -143,7 +145,7 @@ def extract_regions(
         counts = {"initial": len(share) - len(missing), "total": len(share), "disable": not (progress and missing)}
         for image_id, image in tqdm(missing, "Extracting regions", unit="image", **counts):
             try:
-                picture = read_image(image() if callable(image) else image)
+                picture = read_image(image() if callable(image) else image, bit_depth=bit_depth)
             except InputError as error:
                 failures[image_id] = str(error)
                 continue

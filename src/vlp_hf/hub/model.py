@@ -3,7 +3,8 @@
 import logging
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.hub import readme, remote_code
 from vlp_hf.hub.card import THIS_FOLDER, card_text
 from vlp_hf.hub.history import Event, record
+from vlp_hf.hub.untrained import RandomStart
 from vlp_hf.hub.upload import WEIGHT_FILES, create_repo, upload
 from vlp_hf.writing import draft_folder
 
@@ -31,8 +33,26 @@ class HubModel:
     config: Any
     name_or_path: str
     model_tags: list[str] | None
-    untrained_weights: frozenset[str] = frozenset()  # absent from the checkpoint, and not trained since
+    _random_start: RandomStart | None = None
     card_file: Path | None = None  # the card of the folder that these weights last came from or went to
+
+    @property
+    def untrained_weights(self) -> frozenset[str]:
+        """The weights that the checkpoint lacked, for as long as none of them has changed."""
+        start = self._random_start
+        return start.names if start is not None and start.still_holds(self) else frozenset()  # type: ignore[arg-type]
+
+    def mark_untrained(self, names: frozenset[str]) -> None:
+        self._random_start = RandomStart(self, names) if names else None  # type: ignore[arg-type]
+
+    @contextmanager
+    def as_trained(self) -> Iterator[None]:
+        """Lift the refusal of a random head, for a Trainer that measures the model before its first update."""
+        start, self._random_start = self._random_start, None
+        try:
+            yield
+        finally:
+            self._random_start = start
 
     def pair_with(self, processor: Any) -> Self:
         """Name the processor that goes with this model into pushes and pipelines."""
@@ -50,8 +70,8 @@ class HubModel:
         return AutoImageProcessor.from_pretrained(self.name_or_path)
 
     def train(self, mode: bool = True) -> Self:
-        if mode:  # whatever was known of the weights no longer holds
-            self.untrained_weights, self.card_file = frozenset(), None
+        if mode:  # the card's results may no longer be those of the weights
+            self.card_file = None
             record(self.config, Event(kind="trained"))
         return super().train(mode)  # type: ignore[misc]
 

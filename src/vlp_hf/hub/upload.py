@@ -16,6 +16,8 @@ WEIGHT_FILES = ["model.safetensors", "model.safetensors.index.json", "model-*-of
 _MODEL_FILES = [
     "config.json",
     *WEIGHT_FILES,
+    "adapter_config.json",
+    "adapter_model.safetensors",
     "processor_config.json",
     "preprocessor_config.json",
     "tokenizer.json",

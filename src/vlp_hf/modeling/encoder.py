@@ -13,7 +13,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from vlp_hf.modeling.attention import Attention, Memory
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.linear import Linear
+from vlp_hf.modeling.linear import Linear, use_plain_linear
 from vlp_hf.modeling.merging import MergedTokens
 from vlp_hf.modeling.packing import AttentionLayout, Packing, beside
 
@@ -80,6 +80,8 @@ class Encoder(nn.Module):
         self.config = config
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.num_hidden_layers))
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps) if config.pre_norm else nn.Identity()
+        if getattr(config, "quantization_config", None):
+            use_plain_linear(self)
 
     def forward(
         self,

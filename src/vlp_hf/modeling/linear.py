@@ -44,6 +44,13 @@ def use_faster_linear(network: Network) -> Network:
     return network
 
 
+def use_plain_linear(network: nn.Module) -> None:
+    """The reverse, for transformers' quantisers, which replace only layers whose exact type is `nn.Linear`."""
+    for layer in network.modules():
+        if type(layer) is Linear:
+            layer.__class__ = nn.Linear  # type: ignore[assignment]
+
+
 class _OnOneDNN(torch.autograd.Function):
     """Keeps only its input for the backward pass. Autograd would also keep oneDNN's copies of it and of the output."""
 

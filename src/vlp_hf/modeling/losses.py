@@ -7,21 +7,31 @@ from torch.nn import functional as F
 IGNORE = -100
 
 
-def classification_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy of `logits` `(..., classes)` over the `labels` `(...)` that are not -100."""
-    total = F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), ignore_index=IGNORE, reduction="sum")
+def classification_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    """Cross-entropy of `logits` `(..., classes)` over the `labels` `(...)` that are not -100.
+
+    The share `smoothing` of each target is spread evenly over the classes whose logit is finite.
+    """
+    logits, labels = logits.flatten(0, -2).float(), labels.flatten()
+    total = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="sum")
+    if smoothing:
+        possible = logits.isfinite()
+        spread = -logits.log_softmax(1).masked_fill(~possible, 0).sum(1) / possible.sum(1)
+        total = (1 - smoothing) * total + smoothing * (spread * (labels != IGNORE)).sum()
     return total / (labels != IGNORE).sum().clamp(min=1)
 
 
-def answer_loss(logits: Tensor, labels: Tensor, kind: str = "sigmoid") -> Tensor:
+def answer_loss(logits: Tensor, labels: Tensor, kind: str = "sigmoid", smoothing: float = 0.0) -> Tensor:
     """VQA's loss on soft scores `(batch, answers)` or answer ids `(batch,)`, summed over answers.
 
     "sigmoid" is binary cross-entropy per answer. "softmax" is the KL divergence, which for one right answer is
-    cross-entropy.
+    cross-entropy. The share `smoothing` of the targets is spread evenly over the answers.
     """
     scored = labels != IGNORE
     if labels.ndim == 1:
         logits, labels = logits[scored], F.one_hot(labels[scored], logits.shape[-1])
+    if smoothing:
+        labels = labels * (1 - smoothing) + smoothing / logits.shape[-1]
     if kind == "sigmoid":
         total = F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="sum")
     else:

@@ -8,18 +8,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import nn
 from transformers import PROCESSOR_MAPPING, PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 
-from vlp_hf.checkpoints import Checkpoint, for_any_repository, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints import Checkpoint, for_any_repository, open_checkpoint, opening_options, split_hub_options
+from vlp_hf.checkpoints.adapters import AdapterCheckpoint
 from vlp_hf.checkpoints.bert import read_bert, with_text_embeddings
+from vlp_hf.checkpoints.checkpoint import Weights
 from vlp_hf.checkpoints.dual_encoders import Towers, read_towers
+from vlp_hf.checkpoints.repository import WEIGHT_OPTIONS
 from vlp_hf.errors import InputError
 from vlp_hf.hub import readme
 from vlp_hf.hub.history import record_source
 from vlp_hf.hub.model import HubModel
+from vlp_hf.modeling.adapters import complete_adapter, merged_weights
 from vlp_hf.modeling.config import FusionConfig
+from vlp_hf.modeling.growing import fit_text_tables
 from vlp_hf.modeling.linear import ZeroLinear
 
 logger = logging.getLogger(__name__)
@@ -27,6 +33,7 @@ logger = logging.getLogger(__name__)
 _TRUNK = ("text_embeddings.", "visual_embedder.", "encoder.", "modalities.", "text_tower.")
 _TRAINING_ONLY = ("mask_token", "num_loss_calls", "num_steps")
 _LOADER_OPTIONS = ("dtype", "torch_dtype", "attn_implementation")
+_UNSUPPORTED_OPTIONS = ("state_dict", "gguf_file", "generation_config", "adapter_name", "disable_mmap")
 
 
 class FusionPreTrainedModel(HubModel, PreTrainedModel):
@@ -36,6 +43,7 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     visual_embedder_class: ClassVar[Callable[..., nn.Module]]  # is given the config
     task: ClassVar[str | None] = None
     starts_from_text: ClassVar[bool] = True  # whether `from_encoder` takes a text encoder, vocabulary included
+    label_heads: ClassVar[tuple[str, ...]] = ()  # the modules that turn a pair's summary into the task's logits
     hub_options: dict[str, Any] = {}  # those with which `name_or_path` was read
 
     base_model_prefix = "model"
@@ -43,6 +51,12 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     supports_gradient_checkpointing = True
     _supports_sdpa = True
     _no_split_modules = ["EncoderLayer", "TextEmbeddings"]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "peft_config":  # peft's last step in adding adapters, and the only one that a model sees
+            for adapter, config in value.items():
+                complete_adapter(self, adapter, config)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, ZeroLinear):
@@ -61,6 +75,11 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
                 init.normal_(parameter, std=self.config.initializer_range)
 
     @property
+    def idle_modules(self) -> tuple[str, ...]:
+        """The parts that no loss reaches. They are kept to be handed on to other tasks."""
+        return ()
+
+    @property
     def works_untrained(self) -> bool:
         """Whether the weights that start at random have no part in the model's results until they are trained."""
         return False
@@ -76,14 +95,16 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
         """
         if pretrained_model_name_or_path is None:
             return super().from_pretrained(None, **kwargs)
-        hub_options, options = split_hub_options(kwargs)
-        checkpoint = open_checkpoint(pretrained_model_name_or_path, **hub_options)
+        adapter = kwargs.get("adapter_kwargs") or {}
+        if "_adapter_model_path" in adapter:  # an Auto class names the base, and passes the adapter aside
+            pretrained_model_name_or_path, kwargs["revision"] = adapter["_adapter_model_path"], adapter.get("revision")
+        checkpoint = open_checkpoint(pretrained_model_name_or_path, **opening_options(kwargs))
         if checkpoint.model_type != cls.config_class.model_type:
             raise InputError(
                 f"{checkpoint.name} holds a {checkpoint.model_type} model, which {cls.__name__} cannot load. "
                 "Use vlp_hf.load."
             )
-        return cls.from_checkpoint(checkpoint, **hub_options, **options)
+        return cls.from_checkpoint(checkpoint, **kwargs)
 
     @classmethod
     def from_encoder(
@@ -100,6 +121,8 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
             word_embeddings: a BERT-like model whose text embeddings to take, for an `encoder` that has none.
         """
         hub_options, options = split_hub_options(kwargs)
+        if name := next((name for name in WEIGHT_OPTIONS if options.get(name) is not None), None):
+            raise InputError(f"from_encoder does not take {name}. Save those weights in a folder of their own.")
         of_others = for_any_repository(hub_options)
         towers = None if dual_encoder is None else read_towers(dual_encoder, **of_others)
         if towers is not None:
@@ -127,7 +150,11 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     def from_checkpoint(cls, checkpoint: Checkpoint, output_loading_info: bool = False, **kwargs: Any) -> Any:
         """Build this class from converted settings and weights."""
         hub_options, kwargs = split_hub_options(kwargs)
+        kwargs = _for_transformers(kwargs)
         config = kwargs.pop("config", None)
+        if isinstance(checkpoint, AdapterCheckpoint):
+            config = _without_base_settings(config, checkpoint)
+            checkpoint = cls._merge(checkpoint)
         if isinstance(config, str | PathLike):
             config = cls.config_class.from_pretrained(config)
         if isinstance(config, FusionConfig):
@@ -136,9 +163,41 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
             config, kwargs = cls._configure(checkpoint, kwargs)
         weights = dict(checkpoint.weights)
         cls.adapt(weights, checkpoint.settings, config)
+        fit_text_tables(weights, checkpoint.settings, config)
         allow_mismatch = kwargs.pop("ignore_mismatched_sizes", False)
+        model, report = cls._from_weights(weights, config, **kwargs)
+        own = {key.removeprefix("model.") for key, _ in model.named_parameters()}
+        still_random = own.intersection(checkpoint.settings.get("untrained_weights", ()))
+        model.mark_untrained(_check_loading(checkpoint, report, allow_mismatch) | still_random)
+        model._remember(checkpoint, hub_options)
+        return (model, report) if output_loading_info else model
+
+    @classmethod
+    def _merge(cls, adapter: AdapterCheckpoint) -> AdapterCheckpoint:
+        """The same checkpoint, with the adapted model's weights in place of its base's."""
+        approaches = FusionPreTrainedModel.__subclasses__()
+        approach = next(each for each in approaches if each.config_class.model_type == adapter.model_type)
+        adapted_class = next(each for each in approach.__subclasses__() if each.task == adapter.task)
+        base = cls._merge(adapter.base) if isinstance(adapter.base, AdapterCheckpoint) else adapter.base
+        config = cls.config_class(**adapter.settings)
+        # A copy, as merging changes the weights in place.
+        weights = {name: tensor.clone() for name, tensor in base.weights.items()}
+        adapted_class.adapt(weights, base.settings, config)
+        fit_text_tables(weights, base.settings, config)
+        model, report = adapted_class._from_weights(weights, config, dtype=torch.float32)
+        merged, replaced = merged_weights(model, adapter)
+        prefix = "model." if adapter.task is None else ""
+        fresh = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+        lost = {key for key in fresh if key.partition(".")[0] not in replaced}  # nobody knows their values
+        kept = {prefix + key: tensor for key, tensor in merged.items() if key not in lost}
+        untrained = [key for key in base.settings.get("untrained_weights", ()) if key.partition(".")[0] not in replaced]
+        return replace(adapter, settings=adapter.settings | {"untrained_weights": untrained}, read_weights=lambda: kept)
+
+    @classmethod
+    def _from_weights(cls, weights: Weights, config: PreTrainedConfig, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
+        """The model, and transformers' report of the weights that are missing or of another shape."""
         with _without_load_report():
-            model, report = super().from_pretrained(
+            return super().from_pretrained(
                 None,
                 config=config,
                 state_dict=weights,
@@ -146,11 +205,6 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
                 ignore_mismatched_sizes=True,
                 **kwargs,
             )
-        own = {key.removeprefix("model.") for key, _ in model.named_parameters()}
-        still_random = own.intersection(checkpoint.settings.get("untrained_weights", ()))
-        model.untrained_weights = _check_loading(checkpoint, report, allow_mismatch) | still_random
-        model._remember(checkpoint, hub_options)
-        return (model, report) if output_loading_info else model
 
     def _remember(self, checkpoint: Checkpoint, hub_options: dict[str, Any]) -> None:
         self.name_or_path = self.config.name_or_path = checkpoint.name
@@ -158,7 +212,7 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
         is_ours = checkpoint.whole and checkpoint.processor_settings is None
         if not (is_ours and Path(checkpoint.name).is_dir()):  # a folder of ours brings its own history
             record_source(self.config, "loaded" if checkpoint.whole else "started", checkpoint.name, **hub_options)
-        elif checkpoint.task == self.task:
+        elif checkpoint.task == self.task and not isinstance(checkpoint, AdapterCheckpoint):
             self.card_file = Path(checkpoint.name, hub_options.get("subfolder") or "", readme.FILE).absolute()
 
     @classmethod
@@ -177,6 +231,20 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     @classmethod
     def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
         """Change, in place, the weights of a checkpoint from any task to suit this class and `config`."""
+
+
+def _for_transformers(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that remain once the files are read. Those that could only bear on the reading are refused."""
+    if name := next((name for name in _UNSUPPORTED_OPTIONS if kwargs.get(name) is not None), None):
+        raise InputError(f"vlp_hf models do not take {name}. Remove it.")
+    if kwargs.get("weights_only") is False:
+        raise InputError("vlp_hf never runs a pickle's code. Remove weights_only=False.")
+    return {name: value for name, value in kwargs.items() if name not in (*WEIGHT_OPTIONS, "adapter_kwargs")}
+
+
+def _without_base_settings(config: Any, adapter: AdapterCheckpoint) -> Any:
+    """For an adapter on the Hub, transformers reads the base's config, whose labels may be others."""
+    return None if getattr(config, "name_or_path", None) == adapter.base.name and adapter.has_config else config
 
 
 def _with_towers(checkpoint: Checkpoint, towers: Towers) -> Checkpoint:

@@ -153,18 +153,30 @@ class FusionPipeline(BatchPipeline):
     @classmethod
     def from_pretrained(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> FusionPreTrainedModel:
         """Load this pipeline's model. `transformers.pipeline` calls this in place of an Auto class."""
+        if kwargs.get("revision") is not None:  # for an adapter, transformers has pinned it to a commit of the base
+            kwargs["revision"] = str(kwargs["revision"])
         return zoo.load_model(name_or_path, *cls.model_tasks(), **kwargs)
 
     @classmethod
     def load(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> tuple[Any, Any]:
         return cls.from_pretrained(name_or_path, **kwargs), None  # the model finds its processor, if it is needed
 
-    def preprocess(self, items: Sequence[Item]) -> Any:
-        return self.encode(*self.columns(items))
+    def preprocess(self, items: Sequence[Item], truncation: bool = False, max_length: int | None = None) -> Any:
+        return self.encode(*self.columns(items), truncation=truncation, max_length=max_length)
 
-    def encode(self, images: Sequence[Any], texts: str | Sequence[str]) -> Any:
-        max_length = self.processor.max_length_for(self.model.config)
-        return self.processor(images, texts, max_length=max_length, read_mask=self.reads_mask)
+    def encode(
+        self, images: Sequence[Any], texts: str | Sequence[str], truncation: bool = False, max_length: int | None = None
+    ) -> Any:
+        """Texts are read whole, up to `max_length` tokens if it is given, and otherwise up to the model's positions."""
+        config = self.model.config
+        return self.processor(
+            images,
+            texts,
+            truncation=truncation,
+            max_length=max_length or self.processor.max_length_for(config),
+            max_positions=None if max_length else config.max_position_embeddings,
+            read_mask=self.reads_mask,
+        )
 
     def forward(self, inputs: Any, **options: Any) -> Any:
         """As in transformers, but the `host_inputs` stay on the CPU, so that a GPU is never asked for a shape."""

@@ -26,6 +26,7 @@ class PixelImageProcessor(BaseImageProcessor):
         reduce_large_jpegs: decode a JPEG file of over two megapixels at reduced scale, which changes levels slightly.
         do_center_crop: fill a fixed size with the middle of the image, in place of squeezing all of it in.
         resample: Pillow's filter.
+        bit_depth: the bits that images of wide integers use, such as 12 for many scans.
     """
 
     model_input_names = ["pixel_values", "pixel_mask"]
@@ -34,8 +35,9 @@ class PixelImageProcessor(BaseImageProcessor):
     image_mean: Sequence[float]
     image_std: Sequence[float]
     reduce_large_jpegs = True
-    optional_settings = frozenset({"do_center_crop", "resample"})  # saved only where they are given
+    optional_settings = frozenset({"do_center_crop", "resample", "bit_depth"})  # saved only where they are given
     do_center_crop = False
+    bit_depth: int | None = None
     resample: int = Image.Resampling.BICUBIC
 
     def __init__(self, **settings: Any) -> None:
@@ -58,7 +60,7 @@ class PixelImageProcessor(BaseImageProcessor):
         return _in_threads(self._read_one, images)
 
     def _read_one(self, image: ImageSource) -> Image.Image:
-        return read_image(image, self.output_size if self.reduce_large_jpegs else None)
+        return read_image(image, self.output_size if self.reduce_large_jpegs else None, self.bit_depth)
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         """The height and width to which an image is resized, before any crop."""

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import tempfile
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from os import PathLike
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer, BatchFeature, BertTokenizer, PreTrainedTokenizerBase, ProcessorMixin
 
-from vlp_hf.checkpoints import Checkpoint, is_foreign, open_checkpoint, split_hub_options
+from vlp_hf.checkpoints import Checkpoint, is_foreign, open_checkpoint, processor_home, split_hub_options
 from vlp_hf.checkpoints.repository import Repository
 from vlp_hf.errors import InputError
 from vlp_hf.hub import remote_code
@@ -23,6 +24,10 @@ from vlp_hf.processing.tokenizers import dual_encoder_ids, load_tokenizer, with_
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _TOWER_FOLDER = "text_tower"
+
+
+class TruncationWarning(UserWarning):
+    """Some texts lost their end."""
 
 
 class Token(NamedTuple):
@@ -53,6 +58,7 @@ class FusionProcessor(ProcessorMixin):
         max_length: int | None = None,
         return_tensors: str | None = "pt",
         read_mask: bool = False,
+        max_positions: int | None = None,
     ) -> BatchFeature:
         """Build a model's inputs.
 
@@ -63,6 +69,7 @@ class FusionProcessor(ProcessorMixin):
             padding: "max_length" pads to `max_length`; anything else pads to the longest text.
             truncation: False makes an over-long text an error.
             read_mask: whether "[MASK]" in the text is the mask token. No other control token can be typed.
+            max_positions: a text that does not fit in `max_length` may take this many tokens, and tags give way to it.
         """
         if images is None:
             raise InputError("The processor needs images. For text alone, use processor.tokenizer.")
@@ -73,6 +80,7 @@ class FusionProcessor(ProcessorMixin):
         rows, texts = rows * len(texts) if len(rows) == 1 else rows, texts * len(rows) if len(texts) == 1 else texts
         distinct, index = self.read_images(rows)
         options = {"padding": padding, "truncation": truncation, "max_length": max_length, "read_mask": read_mask}
+        options["max_positions"] = max_positions
         inputs = self.encode_images(distinct, index) | self.encode_pairs(texts, distinct, index, **options)
         del inputs["word_ids"]
         return BatchFeature(inputs, tensor_type=return_tensors)
@@ -123,25 +131,37 @@ class FusionProcessor(ProcessorMixin):
         truncation: bool | str = True,
         max_length: int | None = None,
         read_mask: bool = False,
+        max_positions: int | None = None,
     ) -> dict[str, Tensor]:
         """Build `[CLS] text [SEP] tags [SEP]`. `word_ids` numbers each row's words, with -1 for all else."""
         max_length = max_length or self.max_length
         first, separator = Token(self.tokenizer.cls_token_id), Token(self.tokenizer.sep_token_id)
         tokenize: Callable = self._tokenize_around_masks if read_mask else self._tokenize
-        rows = []
-        for text, tag_tokens in zip(tokenize(texts), self._tokenize(tags or [""] * len(texts)), strict=True):
+        limit = max_positions or max_length
+        rows, num_cut = [], 0
+        for typed, text, tag_tokens in zip(
+            texts, tokenize(texts), self._tokenize(tags or [""] * len(texts)), strict=True
+        ):
             text_length, tag_length = self.fit(len(text), len(tag_tokens), max_length)
-            if text_length < len(text) and not truncation:
-                raise InputError(f"A text has {len(text) + 2} tokens, over the limit of {max_length}.")
-            if text_length < len(text):
-                warnings.warn(f"Texts that do not fit in {max_length} tokens are truncated.", stacklevel=1)
+            if text_length < len(text) and max_positions:
+                text_length = min(len(text), max_positions - 2)
+                tag_length = max(min(tag_length, max_positions - text_length - 3), 0)
+            if text_length < len(text) and truncation in (False, "do_not_truncate"):
+                raise InputError(
+                    f"The text {textwrap.shorten(typed, 50)!r} has {len(text) + 2} tokens, and does not fit in "
+                    f"{limit}. Shorten it, or pass truncation=True."
+                )
+            num_cut += text_length < len(text)
             row = [(token.id, 1, 0, token.word) for token in (first, *text[:text_length], separator)]
             if tag_length:
                 offset = text[-1].word + 1 if text else 0
                 row += [(token.id, 1, 1, offset + token.word) for token in tag_tokens[:tag_length]]
                 row.append((separator.id, 1, 1, -1))
             rows.append(row)
-        width = max_length if padding == "max_length" else max(map(len, rows))
+        if num_cut:
+            message = f"{num_cut} of {len(texts)} texts do not fit in {limit} tokens, and are truncated."
+            warnings.warn(message, TruncationWarning, stacklevel=1)
+        width = limit if padding == "max_length" else max(map(len, rows))
         table = torch.tensor([row + [(self.tokenizer.pad_token_id, 0, 0, -1)] * (width - len(row)) for row in rows])
         columns = table.permute(2, 0, 1).contiguous()
         encoded = dict(zip(("input_ids", "attention_mask", "token_type_ids", "word_ids"), columns, strict=True))
@@ -266,6 +286,9 @@ class FusionProcessor(ProcessorMixin):
     def from_pretrained(cls, pretrained_model_name_or_path: str | PathLike[str], **kwargs: Any) -> Any:
         """Load a saved processor, or build the one that belongs to a foreign checkpoint."""
         hub_options, settings = split_hub_options(kwargs)
+        home = processor_home(pretrained_model_name_or_path, hub_options)
+        if home.name != str(pretrained_model_name_or_path):
+            return cls.from_pretrained(home.name, **home.hub_options, **settings)
         if not is_foreign(pretrained_model_name_or_path, **hub_options):
             processor = super().from_pretrained(pretrained_model_name_or_path, **kwargs)
             if "text_tower" in Repository(pretrained_model_name_or_path, hub_options).json("processor_config.json"):
@@ -282,10 +305,25 @@ class FusionProcessor(ProcessorMixin):
     ) -> Self:
         """The processor of a checkpoint. A foreign one without a tokenizer has BERT's uncased one."""
         if checkpoint.processor_settings is None:
-            return cls.from_pretrained(checkpoint.name, **hub_options).configure(tokenizer, **settings)
+            return cls.from_pretrained(checkpoint.name, **hub_options)._extended(tokenizer).configure(**settings)
         config = AutoConfig.for_model(checkpoint.model_type, **checkpoint.settings)
-        if tokenizer is None and checkpoint.has_tokenizer:
-            tokenizer = BertTokenizer.from_pretrained(checkpoint.name, **hub_options)
-        elif tokenizer is None and config.vocab_size != 30522:
+        settings = checkpoint.processor_settings | settings
+        if checkpoint.has_tokenizer:
+            own = BertTokenizer.from_pretrained(checkpoint.name, **hub_options)
+            return cls.from_config(config, own, **settings)._extended(tokenizer)
+        if tokenizer is None and config.vocab_size != 30522:
             raise InputError(f"{checkpoint.name} has no tokenizer, and its vocabulary is not BERT's. Name a tokenizer.")
-        return cls.from_config(config, load_tokenizer(tokenizer), **checkpoint.processor_settings | settings)
+        return cls.from_config(config, load_tokenizer(tokenizer), **settings)
+
+    def _extended(self, tokenizer: Any) -> Self:
+        """Take a `tokenizer` that may add tokens to this one's, but gives none of them another id."""
+        if tokenizer is None:
+            return self
+        tokenizer = load_tokenizer(tokenizer)
+        if moved := self.tokenizer.get_vocab().items() - tokenizer.get_vocab().items():
+            token, index = min(moved, key=lambda entry: entry[1])
+            raise InputError(
+                f"The model knows {token!r} as token {index}, and this tokenizer does not. "
+                "Add your words to the model's own tokenizer with add_tokens."
+            )
+        return self.configure(tokenizer)

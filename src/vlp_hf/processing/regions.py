@@ -112,7 +112,7 @@ class RegionSource(ABC):
         if boxes is not None and len(boxes) != len(images):
             raise InputError(f"Got {len(boxes)} lists of boxes for {len(images)} images. Give one list an image.")
         results = []
-        for index, picture in enumerate(map(read_image, images)):
+        for index, picture in enumerate(map(self.read, images)):
             with torch.no_grad():
                 found = self._find(picture, None if boxes is None else boxes[index])
             labels = found.get("labels", [])
@@ -129,6 +129,9 @@ class RegionSource(ABC):
                 )
             )
         return results
+
+    def read(self, image: ImageSource) -> Image.Image:
+        return read_image(image, bit_depth=getattr(self.image_processor, "bit_depth", None))
 
     @property
     def feature_size(self) -> int:
@@ -330,7 +333,7 @@ class GridSource(RegionSource):
 
 
 def _kind_of(name: Name, hub: dict[str, Any]) -> str:
-    config = _read_json(name, "config.json", hub)
+    config = Repository(name, hub).config()
     for kind, source in RegionSource.kinds.items():
         if config.get("model_type") in source.model_types:
             return kind
@@ -349,6 +352,8 @@ def _read_json(name: Name, filename: str, hub: dict[str, Any]) -> dict[str, Any]
 
 
 def load_whole(auto_class: Any, name: Name, **options: Any) -> Any:
+    # Otherwise an Auto class takes an adapter at the repository's root for this model's.
+    options["adapter_kwargs"] = {"subfolder": options.get("subfolder", "")}
     model, report = auto_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Name a trained detector.")

@@ -14,7 +14,7 @@ from transformers import BaseImageProcessor, BatchFeature, PreTrainedTokenizerBa
 
 from vlp_hf.checkpoints import split_hub_options
 from vlp_hf.errors import InputError
-from vlp_hf.processing.images import image_key
+from vlp_hf.processing.images import image_key, read_image
 from vlp_hf.processing.pixels import as_list
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.regions import DEFAULT_SOURCE, RegionSource, region_vectors
@@ -33,7 +33,8 @@ class VinVLImageProcessor(BaseImageProcessor):
     """
 
     model_input_names = ["region_features", "region_mask"]
-    optional_settings: frozenset[str] = frozenset()
+    optional_settings = frozenset({"bit_depth"})  # saved only where they are given
+    bit_depth: int | None = None  # of raw images of wide integers
 
     def __init__(self, max_regions: int = 50, **settings: Any) -> None:
         super().__init__(max_regions=max_regions, **settings)
@@ -112,7 +113,8 @@ class VinVLProcessor(FusionProcessor):
                 "VinVL reads regions, and this processor has no region source for raw images. Add one, as in "
                 f"processor.region_source = '{DEFAULT_SOURCE}' or a converted detector's folder, and save it."
             )
-        found = iter(self.region_source(raw) if self.region_source else ())
+        pictures = (read_image(image, bit_depth=self.image_processor.bit_depth) for image in raw)
+        found = (self.region_source([picture])[0] for picture in pictures if self.region_source)
         regions = [image if _is_regions(image) else next(found) for image in images]
         for each in regions:
             self.check_source(each.get("source"))

@@ -22,7 +22,7 @@ RECIPE_FILE, INPUTS_FILE, RESULTS_FILE = "training_recipe.yaml", "training_input
 
 _LOCK_FILE = ".lock"
 _MODEL_FILES = re.compile(
-    r"model\b.*\.safetensors|(|\w*processor_|tokenizer_)config\.json|tokenizer\.json|region_source"
+    r"model\b.*\.safetensors|(|\w*processor_|tokenizer_)config\.json|tokenizer\.json|region_source|text_tower"
 )
 _RUN_FILES = re.compile(r"checkpoint-\d+|training_\w+\.(json|bin)|(results|trainer_state|unreadable_images)\.json")
 # What a resumed run may change, such as the setting that stopped it.

@@ -3,14 +3,16 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 
 from vlp_hf.errors import InputError
+from vlp_hf.hub.model import HubModel
 from vlp_hf.modeling.tasks.base import TaskModel
 from vlp_hf.training import ranks
 from vlp_hf.training.arguments import avoid_data_parallel
@@ -59,6 +61,11 @@ class Trainer(SeededLoading, WholeCheckpoints, HubTrainer):
         if self.optimization.groups and self.args.optim not in ("adamw_torch", "adamw_torch_fused"):
             raise InputError(f"Optimiser groups use AdamW and SGD, so optim cannot be {self.args.optim.value}.")
         freeze_groups(self.model, self.optimization)
+        self._task_model = _task_model_in(self.model)
+        if self._task_model is not None:  # its losses smooth their own targets, which may be soft or several
+            self._task_model.label_smoothing, self.label_smoother = self.args.label_smoothing_factor, None
+        elif self.args.label_smoothing_factor and getattr(self.model, "task", None) == "detection":
+            raise InputError("The detector's losses take no label_smoothing_factor. Remove it.")
         if self.is_fsdp_enabled and isinstance(self.model, TaskModel):
             # The embeddings cannot be a unit of their own, as the word table is also read from outside them.
             plugin = self.accelerator.state.fsdp_plugin
@@ -68,9 +75,9 @@ class Trainer(SeededLoading, WholeCheckpoints, HubTrainer):
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> Any:
         batches, args = self.take_batches(epoch_iterator, num_batches), self.args
-        counts_itself = isinstance(self.model, TaskModel) and self.compute_loss_func is None
-        num_items = None if counts_itself else self._get_num_items_in_batch(batches, device)
-        counts: list[dict[str, int]] = [self.model.count_targets(batch) if counts_itself else {} for batch in batches]
+        counter = self._task_model if self.compute_loss_func is None else None
+        num_items = self._get_num_items_in_batch(batches, device) if counter is None else None
+        counts = [{} if counter is None else counter.count_targets(batch) for batch in batches]
         everyone = [Counter(each) for process in ranks.gather(lambda: counts) for each in process]
         totals = sum(everyone, Counter())
         for number, (batch, own) in enumerate(zip(batches, counts, strict=True)):
@@ -82,7 +89,9 @@ class Trainer(SeededLoading, WholeCheckpoints, HubTrainer):
     def training_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
         part, ends_step = inputs.pop(_PART), self.accelerator.sync_gradients
         torch.manual_seed(part.seed)  # or every process would drop the same units and sample the same pixels
-        self._scales, self.model.ends_step = part.scales, ends_step
+        self._scales = part.scales
+        if self._task_model is not None:
+            self._task_model.ends_step = ends_step
         loss = super().training_step(model, inputs, *args, **kwargs)
         self._step_loss += loss
         if ends_step:
@@ -145,8 +154,9 @@ class Trainer(SeededLoading, WholeCheckpoints, HubTrainer):
         if self.score is None:
             with seeded(seed_for("evaluation", self.args.process_index)):
                 return super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
-        with self.accelerator.autocast():
-            scores = self.score(self._whole_model().eval(), self.eval_dataset if eval_dataset is None else eval_dataset)
+        model = self._whole_model().eval()
+        with self.accelerator.autocast(), model.as_trained() if isinstance(model, HubModel) else nullcontext():
+            scores = self.score(model, self.eval_dataset if eval_dataset is None else eval_dataset)
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
         wanted = self.args.metric_for_best_model
         if wanted is not None and wanted.removeprefix("eval_") not in scores:
@@ -162,6 +172,12 @@ class Trainer(SeededLoading, WholeCheckpoints, HubTrainer):
         model = self._model_class(self.model.config)
         model.load_state_dict(get_model_state_dict(self.model, options=StateDictOptions(full_state_dict=True)))
         return model.to(self.args.device)
+
+
+def _task_model_in(model: nn.Module) -> TaskModel | None:
+    """The model itself, or the one that peft has wrapped."""
+    inner = cast(Any, model).get_base_model() if hasattr(model, "get_base_model") else model
+    return inner if isinstance(inner, TaskModel) else None
 
 
 def _named_losses(outputs: Any) -> dict[str, Tensor]:

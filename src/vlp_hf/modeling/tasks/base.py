@@ -107,8 +107,14 @@ class TaskModel(FusionPreTrainedModel):
     accepts_loss_kwargs = True
     head_inputs: ClassVar[tuple[str, ...]] = ()  # keyword arguments that go to `solve`
     ends_step = True  # false while gradients accumulate, so that schedules count steps and not batches
+    label_smoothing = 0.0  # our Trainer sets it to its `label_smoothing_factor`
+    problem_types: ClassVar[tuple[str, ...]] = ("single_label_classification",)
 
     def __init__(self, config: FusionConfig) -> None:
+        if config.problem_type not in (None, *self.problem_types):
+            raise InputError(
+                f"problem_type {config.problem_type} is not one that {self.task} has: {', '.join(self.problem_types)}."
+            )
         super().__init__(config)
         self.model: FusionModel = AutoModel.from_config(config)
         self.add_head(config)
@@ -119,11 +125,6 @@ class TaskModel(FusionPreTrainedModel):
 
     def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         raise NotImplementedError
-
-    @property
-    def idle_modules(self) -> tuple[str, ...]:
-        """The parts that no loss reaches. They are kept to be handed on to other tasks."""
-        return ()
 
     @property
     def loss_weights(self) -> dict[str, float]:

@@ -48,7 +48,8 @@ class ForCaptioning(WordPredictor):
         drop_ratio = config.drop_worst_ratio if self.num_loss_calls >= config.drop_worst_after else 0.0
         if self.training and self.ends_step:
             self.num_loss_calls += 1
-        loss = caption_loss(labelled, labels[labels != IGNORE], config.label_smoothing, drop_ratio)
+        smoothing = self.label_smoothing or config.label_smoothing
+        loss = caption_loss(labelled, labels[labels != IGNORE], smoothing, drop_ratio)
         return TaskOutput.of(encoded, logits, loss)
 
     @torch.no_grad()

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from vlp_hf.errors import InputError
+from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.contrastive import ContrastiveHead
 from vlp_hf.modeling.fusion import FusionOutput
 from vlp_hf.modeling.heads import classifier
@@ -46,3 +47,10 @@ class PairClassifier(TaskModel):
             images = self.contrastive_head.embed_images(self.model, pairs.visual_tokens)
             vectors = vectors * take_rows(images, pairs.image_index) * unit_variance
         return None, vectors.to(self.dtype)
+
+    @classmethod
+    def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
+        """A head that was trained on another kind of summary starts afresh."""
+        if saved_settings.get("fusion", "joint") != config.fusion:
+            for name in [name for name in weights if name.startswith(cls.label_heads)]:
+                del weights[name]

@@ -71,5 +71,5 @@ class ForMaskedLM(WordPredictor):
         needed = self.needed_words(pairs, labels)
         encoded = self.model(**pairs.arguments, needed=needed)
         logits, labelled = self.predict_words(encoded, needed, labels)
-        loss = None if labels is None else classification_loss(labelled, labels[labels != IGNORE])
+        loss = None if labels is None else classification_loss(labelled, labels[labels != IGNORE], self.label_smoothing)
         return TaskOutput.of(encoded, logits, loss)

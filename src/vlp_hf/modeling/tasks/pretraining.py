@@ -213,12 +213,13 @@ class ForPreTraining(WordPredictor, Matcher):
         logits, labelled = self.predict_words(encoded, self.needed_words(pairs, labels), labels)
         if labels is None:
             return {"logits": logits}
-        return {"logits": logits, "mlm_loss": classification_loss(labelled, labels[labels != IGNORE])}
+        loss = classification_loss(labelled, labels[labels != IGNORE], self.label_smoothing)
+        return {"logits": logits, "mlm_loss": loss}
 
     def _match(self, encoded: FusionOutput, pairs: Pairs, labels: Tensor | None) -> dict[str, Tensor]:
         results = {"match_logits": self.match_head(encoded.pooler_output)}
         if labels is not None and self.config.match_weight:
-            results["match_loss"] = classification_loss(results["match_logits"], labels)
+            results["match_loss"] = classification_loss(results["match_logits"], labels, self.label_smoothing)
         if labels is not None and self.config.alignment_weight:
             words = encoded.last_hidden_state[:, : pairs.text_shape[1]]
             patches, patch_mask = _local_states(encoded, pairs)
@@ -233,7 +234,10 @@ class ForPreTraining(WordPredictor, Matcher):
         targets = targets[pairs.image_index]
         scored = patch_mask & (targets[..., 0] != IGNORE)
         logits = self.patch_head(patches[scored]).unflatten(-1, _COLOUR_LEVELS)
-        return {"patch_logits": logits, "patch_loss": classification_loss(logits, targets[scored])}
+        return {
+            "patch_logits": logits,
+            "patch_loss": classification_loss(logits, targets[scored], self.label_smoothing),
+        }
 
 
 def _text(input_ids: Tensor | None, attention_mask: Tensor | None, token_type_ids: Tensor | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Visual question answering as classification over a fixed list of answers."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -15,6 +15,10 @@ from vlp_hf.modeling.packing import beside
 from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
 from vlp_hf.modeling.tasks.classifying import PairClassifier
 
+_LOSS_OF_PROBLEM: dict[str, Literal["sigmoid", "softmax"]] = {
+    "single_label_classification": "softmax",
+    "multi_label_classification": "sigmoid",
+}
 _PROMPT = "a photo of a {}"
 
 
@@ -26,9 +30,13 @@ class ForQuestionAnswering(PairClassifier):
     """
 
     task = "vqa"
+    label_heads = ("answer_head", "answer_names")
+    problem_types = tuple(_LOSS_OF_PROBLEM)
     _has_read_names = False
 
     def add_head(self, config: FusionConfig) -> None:
+        if config.problem_type is not None:  # kept in one field, so that the two cannot disagree later
+            config.answer_loss, config.problem_type = _LOSS_OF_PROBLEM[config.problem_type], None
         self.answer_head = self.make_classifier(config.answer_hidden_scale)
         self.answer_names = AnswerNames(config, self.summary_size) if config.answers_by_name else None
 
@@ -49,7 +57,7 @@ class ForQuestionAnswering(PairClassifier):
             encoded, logits = self._answer_by_name(self.answer_names, pairs)
             if labels is not None and self.answer_names.is_learning:
                 self.answer_names.count(labels)
-        loss = None if labels is None else answer_loss(logits, labels, self.config.answer_loss)
+        loss = None if labels is None else answer_loss(logits, labels, self.config.answer_loss, self.label_smoothing)
         return TaskOutput.of(encoded, logits, loss)
 
     def _answer_by_name(self, names: AnswerNames, pairs: Pairs) -> tuple[FusionOutput | None, Tensor]:
@@ -99,6 +107,7 @@ class ForQuestionAnswering(PairClassifier):
     @classmethod
     def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
         """Under a new list of answers, those that remain keep their weights."""
+        super().adapt(weights, saved_settings, config)
         saved = {answer: int(row) for row, answer in (saved_settings.get("id2label") or {}).items()}
         unnamed = not saved or "LABEL_0" in saved
         if unnamed or "answer_head.output.weight" not in weights:

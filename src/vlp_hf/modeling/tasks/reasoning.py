@@ -23,6 +23,7 @@ class ForVisualReasoning(PairClassifier):
     """
 
     task = "reasoning"
+    label_heads = ("reasoning_head",)
 
     def __init__(self, config: FusionConfig) -> None:
         if config.modality_type_vocab_size:
@@ -55,11 +56,13 @@ class ForVisualReasoning(PairClassifier):
         flat = pairs.take(places // count if len(pairs.text_shape) == 2 else places, pairs.image_index.flatten())
         encoded, summaries = self.summarize(flat, image_modality=places % count + 1)
         logits = self.reasoning_head(summaries.reshape(batch, -1))
-        return TaskOutput.of(encoded, logits, None if labels is None else classification_loss(logits, labels))
+        loss = None if labels is None else classification_loss(logits, labels, self.label_smoothing)
+        return TaskOutput.of(encoded, logits, loss)
 
     @classmethod
     def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
         """Each further image starts with the first image's modality row."""
+        super().adapt(weights, saved_settings, config)
         if (table := weights.get("model.modalities.weight")) is not None:
             rows = [row if row < len(table) else 1 for row in range(config.num_images + 1)]
             weights["model.modalities.weight"] = table[rows]

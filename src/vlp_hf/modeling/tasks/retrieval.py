@@ -38,6 +38,7 @@ class ForImageTextRetrieval(Matcher):
     """
 
     task = "retrieval"
+    label_heads = ("rank_head",)
 
     def add_head(self, config: FusionConfig) -> None:
         self.rank_head = classifier(config, config.num_rank_classes)
@@ -74,7 +75,8 @@ class ForImageTextRetrieval(Matcher):
         else:
             encoded, logits = self._score_candidates(pairs, self._worth_learning_from(pairs, labels, start))
             choices = logits = logits if start is None else logits + start
-        return TaskOutput.of(encoded, logits, None if labels is None else classification_loss(choices, labels))
+        loss = None if labels is None else classification_loss(choices, labels, self.label_smoothing)
+        return TaskOutput.of(encoded, logits, loss)
 
     def _dual_encoder_logits(self, pairs: Pairs, tower_ids: Tensor | None) -> Tensor | None:
         """One for each text, `(batch,)` or `(batch, candidates)`, if the model starts from a dual encoder."""
@@ -99,7 +101,7 @@ class ForImageTextRetrieval(Matcher):
         encoded, scores = self._score(candidates, chosen)
         if config.dual_encoder is not None:
             scores = scores + contrast.logits[image_rows, caption_rows].detach()  # the rank head learns what they miss
-        match_loss = classification_loss(scores, torch.zeros_like(ranked))
+        match_loss = classification_loss(scores, torch.zeros_like(ranked), self.label_smoothing)
         loss = match_loss + config.contrastive_weight * contrast.loss
         return RetrievalOutput.of(encoded, scores, loss, match_loss=match_loss, contrastive_loss=contrast.loss)
 
