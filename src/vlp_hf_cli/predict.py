@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", help="a pipeline's name; by default that of the model's head")
     parser.add_argument("--top-k", type=positive, help="results for each input; by default 1 answer, or all objects")
     parser.add_argument("--threshold", type=float, help="the lowest score of a detected object")
+    parser.add_argument("--truncation", action="store_true", default=None, help="cut texts that the model cannot hold")
     parser.add_argument("--batch-size", type=positive)
     parser.add_argument("--device", help="such as cpu or cuda:0; by default an accelerator, if there is one")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
@@ -62,7 +63,7 @@ def _predict_table(args: argparse.Namespace) -> Any:
     from vlp_hf.training import ranks
 
     device = ranks.join()
-    settings = {name: getattr(args, name) for name in ("top_k", "threshold", "dtype", "optimize")}
+    settings = {name: getattr(args, name) for name in ("top_k", "threshold", "truncation", "dtype", "optimize")}
     table = predict_table(_pipeline(args, args.device or device), args.table, args.output, data_options(args), settings)
     if args.output:
         return {"output": str(args.output), "rows": len(table.rows), "errors": table.num_errors}
@@ -74,7 +75,9 @@ def _pipeline(args: argparse.Namespace, device: Any) -> Any:
 
     task = resolve_task(args.task, args.model)
     defaults = {"top_k": 1} if task in _ONE_ANSWER else {}
-    given = {name: getattr(args, name) for name in ("top_k", "threshold", "batch_size", "dtype", "optimize")}
+    given = {
+        name: getattr(args, name) for name in ("top_k", "threshold", "truncation", "batch_size", "dtype", "optimize")
+    }
     options = {name: value for name, value in (given | {"device": device}).items() if value is not None}
     return pipeline(task, args.model, **defaults | options)
 

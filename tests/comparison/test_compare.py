@@ -86,7 +86,7 @@ def write_table(answer):
 
 
 def test_a_changed_table_is_trained_on_again(compare, trained):
-    for part in tiny.create("vilt", "pretraining"):
+    for part in tiny.create("vilt", "vqa", id2label={0: "yes", 1: "no"}):  # whose head suits neither control
         part.save_pretrained("start")
     stage = {
         "task": "vqa",

@@ -117,3 +117,11 @@ def test_no_file_stays_mapped_on_windows_which_could_not_replace_it(tmp_path, mo
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     loaded.save_pretrained(tmp_path / "model")
     torch.testing.assert_close(vlp_hf.load(tmp_path / "model")[0].state_dict(), model.state_dict())
+
+
+def test_layers_are_left_out_only_when_that_is_asked_for(tmp_path):
+    saved(tmp_path)
+    shallow, _ = vlp_hf.load(tmp_path, num_hidden_layers=1)
+    shallow.config.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="more layers than the 1"):
+        vlp_hf.load(tmp_path)

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -133,3 +134,38 @@ def test_augmentation_changes_pixels_only():
 def test_rows_that_trainer_has_emptied_name_the_setting():
     with pytest.raises(vlp_hf.InputError, match="remove_unused_columns=False"):
         vlp_hf.PreTrainingCollator(PROCESSOR, VILT)([{}])
+
+
+def answer_targets(**cells):
+    config = vlp_hf.ViLTConfig(id2label={0: "red", 1: "2"})
+    return vlp_hf.QuestionAnsweringCollator(PROCESSOR, config)([{"image": PICTURE, "text": "", **cells}])["labels"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"answers": [{"answer": "red"}] * 9 + [{"answer": 2, "answer_confidence": "yes"}]},
+        {"answers": {"answer": ["red"] * 9 + ["2"]}},
+        {"answers": np.array(["red"] * 9 + ["2"])},
+        {"answers": np.array(["red", "2"]), "answer_scores": np.array([1, 0.3])},
+    ],
+)
+def test_answers_give_their_targets_in_any_form(cells):
+    torch.testing.assert_close(answer_targets(**cells), torch.tensor([[1, 0.3]]))
+
+
+@pytest.mark.parametrize("answers", [[{"text": "red"}], float("nan"), {"red"}])
+def test_what_is_no_answer_is_refused(answers):
+    with pytest.raises(vlp_hf.InputError, match="An answer must be"):
+        answer_targets(answers=answers)
+
+
+def test_a_statements_label_is_read_or_refused():
+    def collate(*labels):
+        rows = [{"images": [PICTURE] * 2, "text": "", "label": label} for label in labels]
+        return vlp_hf.VisualReasoningCollator(PROCESSOR, VILT)(rows)["labels"].tolist()
+
+    assert collate("False", "1", True, np.int64(0), 1.0) == [0, 1, 1, 0, 1]
+    for label in (0.7, 2, "maybe"):
+        with pytest.raises(vlp_hf.InputError, match="A label must be"):
+            collate(label)

@@ -1,5 +1,7 @@
 """The accelerator paths. The meta device stands in where it can, as it holds no values to wait for."""
 
+import runpy
+
 import pytest
 import tiny
 import torch
@@ -7,8 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import vlp_hf
-from vlp_hf.modeling import attention
+from vlp_hf.data import load_dataset
+from vlp_hf.modeling import attention, operations
 from vlp_hf.pipelines.base import FusionPipeline
+from vlp_hf.training.rows import Rows, with_regions
 
 every_approach = pytest.mark.parametrize("approach", tiny.APPROACHES)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -37,6 +41,34 @@ def test_with_masks_on_the_cpu_no_value_is_read_from_the_device(approach, task):
     model.to("meta")
     with OneDevice():
         assert [model(**on("meta", batch)).logits.shape for batch in batches] == shapes
+
+
+def test_only_cuda_gets_copies_that_do_not_block():
+    class Blocking(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            copies.extend([kwargs.get("non_blocking", False)] if operation is torch.ops.aten._to_copy.default else [])
+            return operation(*args, **kwargs or {})
+
+    model, processor = tiny.create("vilt", "vqa")
+    inputs, copies = on("meta", tiny.inputs(processor, tiny.rows("vqa"))), []
+    model.to("meta")
+    with Blocking():
+        model(**inputs)
+    assert copies and not any(copies)
+
+
+def test_operations_are_counted_without_onednn(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    count_operations = runpy.run_path(operations.__file__)["count_operations"]
+    assert count_operations(lambda: torch.ones(2, 3) @ torch.ones(3, 4)) == 48
+
+
+def test_a_region_source_leaves_the_device_before_workers_get_the_collator(tmp_path, monkeypatch):
+    processor, places = tiny.create("vinvl", "vqa")[1], []
+    monkeypatch.setattr(type(processor.region_source), "to", lambda source, place: places.append(place) or source)
+    with_regions(Rows(load_dataset("scenes", "vqa", "train", size=1)), processor, tmp_path, "cuda")
+    assert places == ["cuda", "cpu"]
 
 
 def test_variable_length_attention_gets_each_rows_bounds(monkeypatch):

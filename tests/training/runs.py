@@ -12,6 +12,7 @@ import socket
 import sys
 import tarfile
 import time
+from datetime import timedelta
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -26,7 +27,7 @@ from safetensors.torch import load_file
 import vlp_hf
 from vlp_hf.data import load_dataset, undecoded
 from vlp_hf.data.streaming import stream_captions
-from vlp_hf.training import Trainer, load_recipe, train
+from vlp_hf.training import Trainer, load_recipe, ranks, train
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["vlp_hf.training"])  # imports take longer than the runs
@@ -162,6 +163,17 @@ def train_until_killed(recipe, event, name, occurrence=1):
 def train_on_a_full_disk(recipe, room):
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     return train(recipe)
+
+
+def wait_for_a_slow_main_process(folder):
+    """The main process takes longer than the default group's timeout, as in a first download."""
+    arguments(folder)
+    torch.distributed.distributed_c10d._set_pg_timeout(timedelta(milliseconds=20))
+    with ranks.main_first():
+        time.sleep(0.3 * (ranks.rank() == 0))
+    everyone = ranks.gather(ranks.rank)
+    torch.distributed.distributed_c10d._set_pg_timeout(timedelta(minutes=5))
+    return everyone
 
 
 def train_sharded(recipe):

@@ -13,6 +13,7 @@ from training import runs
 import vlp_hf
 from vlp_hf import InputError
 from vlp_hf.training import load_recipe, train
+from vlp_hf.training.folder import RunFolder
 from vlp_hf.training.sampling import ImageGroupSampler
 
 COLOURS = ["red", "red", "green", "blue"]
@@ -84,16 +85,18 @@ def test_the_home_folder_is_guarded_like_any_other(project, monkeypatch):
 
 
 def test_a_second_run_cannot_enter_a_folder_in_use(project, monkeypatch):
-    class Intruder(transformers.TrainerCallback):
-        def on_train_begin(self, *args, **kwargs):
-            outcomes.extend(
-                *runs.launch(1, runs.each, (train, recipe(project)), (train, recipe(project, overwrite=True)))
-            )
+    folder, refusals = RunFolder(project / "run", recipe(project)), []
 
-    outcomes = []
+    class Intruder(transformers.TrainerCallback):
+        def on_save(self, *args, **kwargs):
+            with pytest.raises(InputError) as refusal, folder.locked():
+                pass
+            refusals.append("Another run is training" in str(refusal.value))
+
+    with folder.locked(), pytest.raises(InputError, match="Another run is training"):
+        train(recipe(project, overwrite=True))
     monkeypatch.setattr(transformers.trainer, "DEFAULT_CALLBACKS", [*transformers.trainer.DEFAULT_CALLBACKS, Intruder])
-    assert train(recipe(project))["steps"] == 2
-    assert ["Another run is training" in str(outcome) for outcome in outcomes] == [True, True]
+    assert train(recipe(project))["steps"] == 2 and refusals == [True, True]
 
 
 @pytest.mark.parametrize("name", ["config.json", "results.json", "checkpoint-7/notes.txt", "model.safetensors"])
@@ -146,6 +149,14 @@ def test_the_best_model_and_the_plateau_follow_the_tasks_own_score(project):
     assert torch.load(project / "run" / "checkpoint-2" / "scheduler.pt")["mode"] == "max"
     with pytest.raises(InputError, match=r"metric_for_best_model is loss\. Choose from accuracy"):
         train(recipe(project, overwrite=True, training__metric_for_best_model="loss", **changes))
+
+
+def test_a_run_says_once_how_many_rows_it_cuts(project):
+    with (project / "table.csv").open("a") as file:
+        file.write(f"\n0.png,{'a red circle ' * 20},red")
+    with pytest.warns(UserWarning) as caught:
+        assert train(recipe(project, training__max_steps=3))["truncated_rows"] == 1
+    assert [str(each.message)[:11] for each in caught if "tokens" in str(each.message)] == ["1 of 5 rows"]
 
 
 def test_batches_hold_many_images_of_like_shape_and_differ_between_epochs():

@@ -3,6 +3,7 @@
 import pytest
 import tiny
 import torch
+import transformers
 from torch.nn import functional as F
 from training import runs
 
@@ -33,3 +34,12 @@ def test_smoothed_losses_are_those_of_torch(tmp_path):
         outputs = trainer.model(**batch)
         expected = F.cross_entropy(outputs.logits, batch["labels"], label_smoothing=0.3)
         torch.testing.assert_close(*(torch.autograd.grad(loss, outputs.logits) for loss in (outputs.loss, expected)))
+
+
+@pytest.mark.parametrize("trainer_class", [Trainer, transformers.Trainer])
+@pytest.mark.parametrize("task", ["vqa", "reasoning"])
+def test_rows_without_labels_get_the_logits_of_labelled_ones(task, trainer_class, tmp_path):
+    ours, rows = trainer_for(task, tmp_path), tiny.rows(task)
+    trainer = trainer_class(ours.model, ours.args, ours.data_collator)
+    unlabelled = [{name: row[name] for name in row.keys() - {"answers", "label"}} for row in rows]
+    assert (trainer.predict(unlabelled).predictions == trainer.predict(rows).predictions).all()

@@ -162,3 +162,7 @@ def test_data_parallel_is_avoided_or_refused(tmp_path):
     assert Trainer(model, args).args.train_batch_size == 2
     with pytest.raises(vlp_hf.InputError, match="torchrun"):
         model._replicate_for_data_parallel()(**processor(tiny.images()[0], tiny.TEXTS))
+
+
+def test_the_others_wait_for_the_main_process_beyond_their_groups_timeout(tmp_path):
+    assert runs.launch(2, runs.wait_for_a_slow_main_process, tmp_path) == [[0, 1], [0, 1]]

@@ -168,7 +168,7 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
         model, report = cls._from_weights(weights, config, **kwargs)
         own = {key.removeprefix("model.") for key, _ in model.named_parameters()}
         still_random = own.intersection(checkpoint.settings.get("untrained_weights", ()))
-        model.mark_untrained(_check_loading(checkpoint, report, allow_mismatch) | still_random)
+        model.mark_untrained(_check_loading(checkpoint, config, report, allow_mismatch) | still_random)
         model._remember(checkpoint, hub_options)
         return (model, report) if output_loading_info else model
 
@@ -255,7 +255,9 @@ def _with_towers(checkpoint: Checkpoint, towers: Towers) -> Checkpoint:
     return replace(checkpoint, read_weights=lambda: weights)
 
 
-def _check_loading(checkpoint: Checkpoint, report: dict[str, Any], allow_mismatch: bool) -> frozenset[str]:
+def _check_loading(
+    checkpoint: Checkpoint, config: FusionConfig, report: dict[str, Any], allow_mismatch: bool
+) -> frozenset[str]:
     """Refuse a checkpoint that does not fit its config. Returns the weights that start at random."""
     if report["mismatched_keys"] and not allow_mismatch:
         key, stored, wanted = min(report["mismatched_keys"])
@@ -265,8 +267,12 @@ def _check_loading(checkpoint: Checkpoint, report: dict[str, Any], allow_mismatc
     missing = {key.removeprefix("model.") for key in report["missing_keys"] if not key.endswith(_TRAINING_ONLY)}
     if checkpoint.whole and (lost := sorted(key for key in missing if key.startswith(_TRUNK))):
         raise InputError(f"{checkpoint.name} lacks {len(lost)} of the model's weights, such as {lost[0]}.")
-    if checkpoint.whole and (extra := sorted(key for key in report["unexpected_keys"] if "encoder.layers." in key)):
-        logger.warning("%s has layers that the config leaves out, such as %s.", checkpoint.name, extra[0])
+    left_out = tuple(f"{prefix}encoder.layers.{config.num_hidden_layers}." for prefix in ("", "model."))
+    has_own_depth = config.num_hidden_layers == checkpoint.settings.get("num_hidden_layers")
+    if checkpoint.whole and has_own_depth and any(key.startswith(left_out) for key in report["unexpected_keys"]):
+        raise InputError(
+            f"{checkpoint.name} has more layers than the {config.num_hidden_layers} that its config gives."
+        )
     fresh = missing | {key.removeprefix("model.") for key, *_ in report["mismatched_keys"]}
     if checkpoint.whole and fresh:
         parts = ", ".join(sorted({key.partition(".")[0] for key in fresh}))

@@ -19,11 +19,13 @@ from vlp_hf.processing import masking
 from vlp_hf.processing.donors import Donors, Row
 from vlp_hf.processing.images import UnreadableImage
 from vlp_hf.processing.processor import FusionProcessor
+from vlp_hf.processing.targets import answers_in, as_plain, label_in
 from vlp_hf.spelling import answer_key
 
 Batch = dict[str, Tensor]
 
 _TEXT_COLUMNS = ("text", "caption", "question", "statement")
+_ANSWER_COLUMNS = ("answers", "answer")
 _TEXT_POLLUTED, _TAGS_POLLUTED = 1, 2
 
 
@@ -35,6 +37,10 @@ def _column(row: Row, *names: str) -> Any:
         f"A row needs the column {' or '.join(names)}, but has {list(row)}. "
         "Under Trainer, set remove_unused_columns=False."
     )
+
+
+def _has(row: Row, *names: str) -> bool:
+    return any(row.get(name) is not None for name in names)
 
 
 def text_of(row: Row) -> str:
@@ -169,7 +175,7 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
         return {name: tensor for name, tensor in encoded.items() if name != "tower_ids"}  # no objective reads them
 
     def _tags(self, row: Row, image: Any = None) -> str:
-        if answers := row.get("answers") or ([row["answer"]] if row.get("answer") else []):
+        if _has(row, *_ANSWER_COLUMNS) and any(answers := answers_in(_column(row, *_ANSWER_COLUMNS))):
             return Counter(answers).most_common(1)[0][0]
         return self.processor.tags(self.processor.read([row["image"]])[0] if image is None else image)
 
@@ -201,10 +207,12 @@ class QuestionAnsweringCollator(Collator):
     """Scores each of the config's answers by a row's `answers` (or single `answer`).
 
     Of ten answers, one that 1, 2, 3 or more people gave scores 0.3, 0.6, 0.9 or 1; shorter lists count in proportion.
-    `answer_scores`, where a row has them, are used as they are.
+    `answer_scores`, where a row has them, are used as they are. A batch without answers has no `labels`.
     """
 
     def collate(self, rows: Sequence[Row]) -> Batch:
+        if not any(_has(row, *_ANSWER_COLUMNS) for row in rows):
+            return super().collate(rows)
         labels = torch.zeros(len(rows), self.config.num_labels)
         for targets, row in zip(labels, rows, strict=True):
             for answer, score in self._scores(row).items():
@@ -227,21 +235,23 @@ class QuestionAnsweringCollator(Collator):
         return answer if answer in self._answer_ids else self._spellings.get(answer_key(answer), answer)
 
     def _scores(self, row: Row) -> dict[str, float]:
-        given = _column(row, "answers", "answer")
-        answers = [str(answer) for answer in given] if isinstance(given, list | tuple) else [str(given)]
-        if row.get("answer_scores"):
-            return dict(zip(answers, row["answer_scores"], strict=True))
+        answers = answers_in(_column(row, *_ANSWER_COLUMNS))
+        if scores := as_plain(row.get("answer_scores")):
+            return dict(zip(answers, scores, strict=True))
         answers = list(map(self._respelled, answers))
         return {answer: min(3 * count / len(answers), 1) for answer, count in Counter(answers).items()}
 
 
 @dataclass(kw_only=True)
 class VisualReasoningCollator(Collator):
-    """Takes rows with `images`, a `statement` and a `label`, which is 1 for true."""
+    """Takes rows with `images`, a `statement` and a `label`, which is 1 for true. Test rows may lack it."""
 
     def collate(self, rows: Sequence[Row]) -> Batch:
         batch = self.encode([list(_column(row, "images")) for row in rows], [text_of(row) for row in rows])
-        return batch | {"labels": torch.tensor([int(_column(row, "label")) for row in rows])}
+        if not any(_has(row, "label") for row in rows):
+            return batch
+        labels = [label_in(_column(row, "label"), self.config.num_labels) for row in rows]
+        return batch | {"labels": torch.tensor(labels)}
 
 
 @dataclass(kw_only=True)

@@ -5,7 +5,8 @@ import inspect
 import tempfile
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, NamedTuple, Self
@@ -23,6 +24,7 @@ from vlp_hf.processing.pixels import as_list
 from vlp_hf.processing.tokenizers import dual_encoder_ids, load_tokenizer, with_text_bounds
 
 MAX_TEXT_CHARACTERS = 1_000_000
+_COUNTING_BATCH = 10_000
 _TOWER_FOLDER = "text_tower"
 
 
@@ -179,6 +181,14 @@ class FusionProcessor(ProcessorMixin):
             return {}
         encoded = self.encode_text([""] * len(images), [self.tags(image) for image in images], max_length=max_length)
         return {"tag_ids": encoded["input_ids"], "tag_mask": encoded["attention_mask"]}
+
+    def count_truncated(self, texts: Iterable[str], max_length: int) -> int:
+        """How many of `texts` lose their end in `max_length` tokens, however few tags follow them."""
+        remaining, count = iter(texts), 0
+        while batch := list(islice(remaining, _COUNTING_BATCH)):
+            lengths = map(len, self._tokenize(batch))
+            count += sum(self.fit(length, 0, max_length)[0] < length for length in lengths)
+        return count
 
     def max_length_for(self, config: Any) -> int:
         """`max_length`, or less where the model has fewer positions."""

@@ -1,7 +1,9 @@
 """A data set as a model reads it: images undecoded, or replaced by regions that were extracted once."""
 
 import io
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from vlp_hf.data.schema import column_values
 from vlp_hf.data.splits import MissingSplit, standard_name
 from vlp_hf.errors import InputError
 from vlp_hf.processing.images import UnreadableImage, read_image
+from vlp_hf.processing.processor import FusionProcessor, TruncationWarning
 from vlp_hf.training import ranks
 
 
@@ -153,8 +156,12 @@ def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any,
     if source is None or "features" in rows.first_image(0):
         return rows
     processor.check_source(source.fingerprint)
-    folder = Path(cache_dir or cached_assets_path("vlp_hf"), "regions", source.fingerprint)
-    extract_regions(source.to(device), rows.dataset, folder, shard=ranks.rank(), num_shards=ranks.count())
+    bit_depth = processor.image_processor.bit_depth
+    name = source.fingerprint if bit_depth is None else f"{source.fingerprint}-{bit_depth}-bits"
+    folder = Path(cache_dir or cached_assets_path("vlp_hf"), "regions", name)
+    extract_regions(
+        source.to(device), rows.dataset, folder, shard=ranks.rank(), num_shards=ranks.count(), bit_depth=bit_depth
+    )
     release_device(processor)
     ranks.wait()
     store = RegionStore(folder)
@@ -162,6 +169,22 @@ def with_regions(rows: Rows, processor: Any, cache_dir: str | None, device: Any,
     if not may_skip and (lost := next((image_id for image_id in ids if image_id not in store), None)):
         raise InputError(store.unreadable.get(lost, f"{folder} lacks {lost}. All nodes must share data.cache_dir."))
     return replace(rows, regions=store)
+
+
+@contextmanager
+def counting_truncation(rows: Any, processor: Any, config: Any) -> Iterator[dict[str, int]]:
+    """Says once how many rows lose the end of their text, in place of a warning for each batch, and yields that."""
+    count = 0
+    if isinstance(rows, Rows) and isinstance(processor, FusionProcessor):
+        column = next(name for name in ("question", "statement", "caption") if name in rows.dataset.column_names)
+        max_length = processor.max_length_for(config)
+        count = processor.count_truncated(column_values(rows.dataset, column), max_length)
+    if not count:
+        yield {}
+        return
+    warnings.warn(f"{count:,} of {len(rows):,} rows have a text over {max_length} tokens, which is cut.", stacklevel=1)
+    with warnings.catch_warnings(category=TruncationWarning, action="ignore"):
+        yield {"truncated_rows": count}
 
 
 def release_device(processor: Any) -> None:

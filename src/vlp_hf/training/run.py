@@ -12,7 +12,7 @@ from vlp_hf.training.arguments import parse_settings, training_arguments
 from vlp_hf.training.folder import RunFolder
 from vlp_hf.training.job import Job
 from vlp_hf.training.recipe import Recipe, require_known
-from vlp_hf.training.rows import Rows
+from vlp_hf.training.rows import Rows, counting_truncation
 from vlp_hf.training.tasks import detection, fusion
 from vlp_hf.training.trainer import Trainer
 from vlp_hf.writing import saving
@@ -62,7 +62,8 @@ def _run(job: Job, recipe: Recipe, args: transformers.TrainingArguments, checkpo
         max_unreadable=job.max_unreadable,
         recipe=recipe.described(),
     )
-    outcome = trainer.train(resume_from_checkpoint=checkpoint)
+    with counting_truncation(job.train_dataset, job.processor, job.model.config) as truncated:
+        outcome = trainer.train(resume_from_checkpoint=checkpoint)
     with saving(output_dir):
         trainer.save_model(_internal_call=True)  # before the evaluation, which may fail
         trainer.save_state()
@@ -75,6 +76,7 @@ def _run(job: Job, recipe: Recipe, args: transformers.TrainingArguments, checkpo
     }
     if isinstance(job.train_dataset, Sized):
         results["train_examples"] = len(job.train_dataset)
+    results |= truncated
     last_log: dict[str, float] = next((entry for entry in reversed(trainer.state.log_history) if "loss" in entry), {})
     results |= {name: value for name, value in last_log.items() if "loss" in name}
     if trainer.unreadable.num_skipped:

@@ -1,0 +1,36 @@
+"""A row's answers and label, in the forms that tables and data sets hold them."""
+
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
+
+from vlp_hf.errors import InputError
+
+_TRUTHS = {"true": 1, "false": 0}
+
+
+def as_plain(value: Any) -> Any:
+    """An array or a tensor as Python's own lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def answers_in(cell: Any) -> list[str]:
+    """The answers in a text or number, a record with an `answer`, or a list or array of those."""
+    cell = as_plain(cell)
+    if isinstance(cell, list | tuple):
+        return [answer for each in cell for answer in answers_in(each)]
+    if isinstance(cell, Mapping) and "answer" in cell:
+        return answers_in(cell["answer"])
+    if isinstance(cell, str) or (isinstance(cell, Number) and cell == cell):  # pandas fills an empty cell with NaN
+        return [str(cell)]
+    raise InputError(f"An answer must be a text, a number or a record with the key answer, not {cell!r}.")
+
+
+def label_in(cell: Any, num_labels: int) -> int:
+    """A class's number, from itself or from true or false."""
+    cell = as_plain(cell)
+    classes = {str(label): label for label in range(num_labels)} | _TRUTHS
+    label = classes.get(cell.strip().lower()) if isinstance(cell, str) else cell
+    if label not in range(num_labels):
+        raise InputError(f"A label must be true, false or a whole number below {num_labels}, not {cell!r}.")
+    return int(label)
