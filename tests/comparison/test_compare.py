@@ -91,7 +91,7 @@ def test_a_changed_table_is_trained_on_again(compare, trained):
     stage = {
         "task": "vqa",
         "model": {"checkpoint": "start"},
-        "data": {"source": "$table"},
+        "data": {"source": "$table", "eval_split": "train"},
         "training": {"max_steps": 1},
     }
     study = {"seeds": [0], "paths": {"table": "table.csv"}, "variations": {"Mine": {"vqa": stage}}}
