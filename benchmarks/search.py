@@ -11,7 +11,7 @@ from timing import compare
 import vlp_hf
 from vlp_hf.pipelines.embedders import embedder_for
 from vlp_hf.pipelines.index import ImageIndex
-from vlp_hf.pipelines.scoring import score_all_pairs, score_pairs, shortlist
+from vlp_hf.pipelines.scoring import score_all_pairs, score_pairs
 from vlp_hf.processing.images import image_files
 
 NUM_PHOTOS, NUM_CAPTIONS, NUM_SAMPLED, NUM_VECTORS = 1000, 5000, 4, 100_000
@@ -39,8 +39,10 @@ def main():
 
     def two_stage():
         similarities = embedder.embed_texts(captions) @ embedder.embed_images(photos).T
-        wanted = shortlist(similarities, args.shortlist, 0) | shortlist(similarities, args.shortlist, 1)
-        score_pairs(model, processor, photos, captions, wanted)
+        wanted = torch.zeros_like(similarities, dtype=torch.bool)
+        for dim in (0, 1):
+            wanted.scatter_(dim, similarities.topk(args.shortlist, dim).indices, True)
+        score_pairs(model, processor, photos, captions, *wanted.nonzero().T)
 
     def sampled():
         score_all_pairs(model, processor, photos[:NUM_SAMPLED], captions)

@@ -14,12 +14,14 @@ class Release(NamedTuple):
 _BY_ID = "Load by id"
 _FROM_VILT = "Download it from the authors' repository, dandelin/ViLT, and load the file"
 _FROM_OSCAR = "Download it from the model zoo of the authors' Oscar repository, and load the folder"
-_MATCHING = ("image-text-matching", "image-text-retrieval")
+_REGIONS = ("region-features", "object-detection")
 
 RELEASES = (
+    Release("google/siglip-base-patch16-224", "SigLIP B/16", "retrieval", _BY_ID, ("image-text-retrieval",)),
+    Release("google/owlvit-base-patch32", "OWL-ViT B/32", "detection", _BY_ID, _REGIONS),
     Release("dandelin/vilt-b32-finetuned-vqa", "ViLT-B/32", "vqa", _BY_ID, ("visual-question-answering",)),
     Release("dandelin/vilt-b32-finetuned-nlvr2", "ViLT-B/32", "reasoning", _BY_ID, ("visual-reasoning",)),
-    Release("dandelin/vilt-b32-finetuned-coco", "ViLT-B/32", "retrieval", _BY_ID, _MATCHING),
+    Release("dandelin/vilt-b32-finetuned-coco", "ViLT-B/32", "retrieval", _BY_ID, ("image-text-matching",)),
     Release("dandelin/vilt-b32-finetuned-flickr30k", "ViLT-B/32", "retrieval", _BY_ID),
     Release("dandelin/vilt-b32-mlm", "ViLT-B/32", "masked_lm", _BY_ID, ("visual-fill-mask",)),
     Release("dandelin/vilt-b32-mlm-itm", "ViLT-B/32", "pretraining", f"{_BY_ID}; which heads it holds is unconfirmed"),
@@ -53,7 +55,7 @@ def download_advice(name: str) -> str | None:
     if all(release.name != name or not release.how.startswith(_BY_ID) for release in RELEASES):
         return None
     return (
-        f"Check the connection and HF_HUB_OFFLINE; or run `hf download {name} --local-dir vilt` where the Hub is "
+        f"Check the connection and HF_HUB_OFFLINE; or run `hf download {name} --local-dir model` where the Hub is "
         "reachable and name that folder; or run `vlp-hf demo`, which trains small models with no download."
     )
 

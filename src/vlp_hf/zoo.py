@@ -76,8 +76,7 @@ def load(
     if is_dual_encoder(checkpoint.model_type):
         if processor_settings:
             raise InputError(f"{name_or_path} is a dual encoder, whose processor takes no settings here.")
-        model = _dual_encoder(name_or_path, task or "retrieval", kwargs)
-        return model, transformers.AutoProcessor.from_pretrained(name_or_path, **hub_options)
+        return load_dual_encoder_pair(name_or_path, task or "retrieval", **kwargs)
     approach = approach_of(checkpoint)
     processor = approach.processor_class.from_checkpoint(checkpoint, hub_options, **processor_settings or {})
     if checkpoint.processor_settings is not None:
@@ -98,13 +97,27 @@ def load_model(name_or_path: str | PathLike[str], *tasks: str, **kwargs: Any) ->
     return model_class.from_checkpoint(checkpoint, **kwargs)
 
 
+def load_dual_encoder_pair(
+    name_or_path: str | PathLike[str], task: str = "retrieval", **kwargs: Any
+) -> tuple[Any, Any]:
+    """A dual encoder and its processor, both transformers' own."""
+    model = _dual_encoder(name_or_path, task, kwargs)
+    return model, transformers.AutoProcessor.from_pretrained(name_or_path, **model.hub_options)
+
+
 def _dual_encoder(name_or_path: str | PathLike[str], task: str, options: dict[str, Any]) -> Any:
     if task != "retrieval":
         raise InputError(
             f"{name_or_path} is a dual encoder, which serves retrieval and matching. "
             f"For {task}, train a model that starts from it, with dual_encoder={name_or_path}."
         )
-    return use_faster_linear(load_dual_encoder(name_or_path, **options))
+    model = use_faster_linear(load_dual_encoder(name_or_path, **options))
+    model.hub_options = split_hub_options(options)[0]  # with which a pipeline finds its processor
+    return model
+
+
+def is_fusion_model(model: Any) -> bool:
+    return isinstance(model, FusionPreTrainedModel)
 
 
 def task_of(model: Any) -> str | None:

@@ -8,8 +8,8 @@ from typing import Any
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", help="a folder of images, a data set, a TSV file to import or a store to export")
     parser.add_argument("output", help="the store to create or continue, or the folder to export to")
-    action = parser.add_mutually_exclusive_group(required=True)
-    action.add_argument("--source", metavar="NAME", help="a detector, or a timm ResNet for its grid")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--source", metavar="NAME", help="a detector (default: OWL-ViT), or a timm ResNet for its grid")
     action.add_argument("--from-tsv", action="store_true", help="import a TSV file of features or predictions")
     action.add_argument("--to-tsv", choices=["features", "predictions", "captioning"], help="export in this layout")
     pairs: dict[str, Any] = {"metavar": "KEY=VALUE", "type": _setting, "action": "extend", "nargs": "+", "default": []}
@@ -42,6 +42,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from vlp_hf.data.region_tsv import export_tsv, import_tsv
     from vlp_hf.detection import RegionSource
     from vlp_hf.errors import InputError
+    from vlp_hf.processing.regions import DEFAULT_SOURCE
 
     settings = dict(args.set)
     if args.to_tsv:
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         images = load_dataset(args.input, args.task, args.split, **dict(args.data)) if args.task else args.input
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device = args.device or (accelerator and torch.device(accelerator.type, int(os.getenv("LOCAL_RANK", "0"))))
-        source = RegionSource.from_pretrained(args.source, **{"device": device, **settings})
+        source = RegionSource.from_pretrained(args.source or DEFAULT_SOURCE, **{"device": device, **settings})
         store = extract_regions(source, images, args.output, shard=args.shard, num_shards=args.num_shards)
     return {"store": args.output, "images": len(store), "source": store.fingerprint, "unreadable": store.unreadable}
 

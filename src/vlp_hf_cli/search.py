@@ -8,11 +8,11 @@ from vlp_hf_cli._arguments import add_optimize, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a retrieval or pretrained model: a folder or Hub id")
+    parser.add_argument("model", help="a dual encoder, or a retrieval or pretrained model: a folder or Hub id")
     parser.add_argument("folder", type=Path, help="searched with its subfolders")
     parser.add_argument("texts", nargs="+", metavar="text", help="one or more queries, each in quotes")
     parser.add_argument("--top-k", type=positive, default=5)
-    parser.add_argument("--shortlist", type=positive, default=16, help="photos that the fusion model re-ranks")
+    parser.add_argument("--shortlist", type=positive, help="photos that a fusion model re-ranks (default: 16)")
     parser.add_argument("--retriever", help="a CLIP-like model for the shortlist, if the model has no embeddings")
     parser.add_argument("--rerank-weight", type=float, help="the fusion score's share; by default the model's setting")
     parser.add_argument("--index", metavar="FILE", help="where the photos' vectors are kept; by default in the cache")

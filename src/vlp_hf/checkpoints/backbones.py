@@ -1,6 +1,7 @@
 """Vision networks of timm and transformers, as the start of a Pixel-BERT."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -26,25 +27,27 @@ def read_backbone(
     """Load a network with the size and pixel statistics that it was trained on, unless `image_size` is given."""
     repository = Repository(name, {"cache_dir": cache_dir})
     if is_timm_model(repository):
-        return _from_timm(name, image_size, timm_arguments, cache_dir)
+        return _from_timm(repository, image_size, timm_arguments or {})
     if timm_arguments:
         raise InputError(f"backbone_kwargs are arguments for timm, but {name} is a model of transformers.")
     return _from_transformers(repository)
 
 
-def _from_timm(
-    name: str, image_size: int | None, changes: dict[str, Any] | None, cache_dir: str | None
-) -> PretrainedBackbone:
-    network = load_timm_model(name, cache_dir)
+def _from_timm(repository: Repository, image_size: int | None, changes: dict[str, Any]) -> PretrainedBackbone:
+    network = load_timm_model(repository.name, **repository.hub_options)
     described = network.pretrained_cfg
+    is_saved_by_user = Path(repository.name).is_dir() or described["hf_hub_id"].partition("/")[0] != "timm"
+    arguments = (repository.config().get("model_args", {}) if is_saved_by_user else {}) | changes
     settings = {"backbone": described["architecture"], "image_mean": described["mean"], "image_std": described["std"]}
     size = {}
     if has_fixed_size(described["architecture"]):
-        settings["image_size"] = image_size or described["input_size"][-1]
-        size = {"img_size": settings["image_size"]}
-        if settings["image_size"] != described["input_size"][-1]:
-            network = load_timm_model(name, cache_dir, **size)  # timm resizes the positions as it loads
-    return PretrainedBackbone(_rebuilt(network, size | changes) if changes else network, settings)
+        own_size = arguments.pop("img_size", described["input_size"])
+        own_side = own_size if isinstance(own_size, int) else own_size[-1]
+        settings["image_size"] = size["img_size"] = image_size or own_side
+        if image_size or "img_size" in changes:  # timm resizes the positions as it loads
+            network = load_timm_model(repository.name, **repository.hub_options, **size)
+    settings["backbone_kwargs"] = arguments or None
+    return PretrainedBackbone(_rebuilt(network, arguments | size) if changes else network, settings)
 
 
 def _rebuilt(cnn: Any, changes: dict[str, Any]) -> nn.Module:

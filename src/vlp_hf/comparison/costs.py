@@ -1,7 +1,7 @@
 """What one prediction costs: time, parameters and operations."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from PIL import Image
 from vlp_hf import zoo
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
 from vlp_hf.modeling.operations import count_operations, seconds_of
+from vlp_hf.pipelines.embedders import ClipEmbedder
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.regions import DetectorSource
 from vlp_hf.processing.tokenizers import word_tokenizer
@@ -29,7 +30,12 @@ def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, floa
     """For one text and one image, or a list of them for reasoning.
 
     Visual embedding runs from the image to its tokens, any detector included, and fusion from there to the logits.
+    For a dual encoder they are its two towers.
     """
+    if not zoo.is_fusion_model(model):
+        embedder = ClipEmbedder(model, processor)
+        parts = {"visual": lambda: embedder.embed_images([image]), "fusion": lambda: embedder.embed_texts([text])}
+        return _costs_of(parts, list(model.parameters()))
     source = getattr(processor, "region_source", None)
     if source is not None:
         source.to(model.device)
@@ -46,9 +52,14 @@ def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, floa
         "visual": (lambda: None) if blind else embed,
         "fusion": lambda: model(**inputs, visual_tokens=visual_tokens),
     }
-    operations = sum(map(count_operations, parts.values()))
-    weights = [weight for name, weight in model.named_parameters() if not name.startswith(model.idle_modules)]
+    unused = (*model.idle_modules, *(() if model.task == "retrieval" else ("model.text_tower",)))
+    weights = [weight for name, weight in model.named_parameters() if not name.startswith(unused)]
     weights += source.networks.parameters() if source is not None and not blind else []
+    return _costs_of(parts, weights)
+
+
+def _costs_of(parts: Mapping[str, Callable[[], object]], weights: list[torch.Tensor]) -> dict[str, float]:
+    operations = sum(map(count_operations, parts.values()))
     return {f"{name}_ms": 1000 * _median_seconds(part) for name, part in parts.items()} | {
         "parameters": sum(weight.numel() for weight in weights),
         "operations": operations,

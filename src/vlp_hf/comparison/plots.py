@@ -34,7 +34,7 @@ def scores(comparison: Comparison) -> Figure:
 
 def score_against_latency(comparison: Comparison) -> Figure:
     """A panel for each task. Whiskers span the seeds."""
-    metrics = list({metric.task: metric for metric in comparison.metrics}.values())
+    metrics = list({metric.task: metric for metric in reversed(comparison.metrics)}.values())[::-1]
     figure = Figure((2.5 + 3 * len(metrics), 3.6), layout="constrained")
     marks = {}
     for panel, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):

@@ -16,6 +16,7 @@ class Metric(NamedTuple):
 
 METRICS = (
     Metric("VQA", "vqa", "accuracy"),
+    Metric("VQA, wrong images", "vqa", "accuracy_with_wrong_images"),
     Metric("Reasoning", "reasoning", "accuracy"),
     Metric("Retrieval R@1", "retrieval", "text_to_image_r1"),
     Metric("Retrieval R@10", "retrieval", "text_to_image_r10"),

@@ -28,6 +28,7 @@ class Study(Section):
     paths: dict[str, str] = {}
     stages: Stages = {}  # what the variations share
     variations: dict[str, dict[str, dict[str, Any] | None] | None]  # changes by stage; null leaves one out
+    ready: dict[str, str] = {}  # saved models by their row's name, which are scored beside the first variation
     controls_from: str | None = None  # the variation that the controls are made from; by default the first
     scoring: Stages = {}  # by task: arguments of `evaluate`
     published: list[str] = []  # tables of quoted figures

@@ -48,10 +48,19 @@ class RetrievalRecall(Metric):
             results.append(_recalls(scores[captions, fold * size : (fold + 1) * size], images[captions] % size))
             queries += images[captions].tolist()
         hits = {name: np.concatenate([result[name] for result in results]) for name in results[0]}
-        groups = {name: queries for name in hits if name.startswith("text_to_image")}
-        return summarize(hits, intervals, groups) | {
+        return _summary(hits, queries, intervals) | {
             name: fmean(each[name].mean() for each in results) for name in hits
         }
+
+
+def recalls_of_ranks(to_image: np.ndarray, to_text: np.ndarray, images: list[int], intervals: bool) -> dict[str, Any]:
+    """The same recalls, from how many wrong answers are ahead for each caption and for each image."""
+    return _summary(_hits(to_image, to_text), images, intervals)
+
+
+def _summary(hits: dict[str, np.ndarray], images: list[int], intervals: bool) -> dict[str, Any]:
+    """The captions of one image are drawn together for the intervals."""
+    return summarize(hits, intervals, {name: images for name in hits if name.startswith("text_to_image")})
 
 
 def _recalls(scores: np.ndarray, images: np.ndarray) -> dict[str, np.ndarray]:
@@ -60,8 +69,11 @@ def _recalls(scores: np.ndarray, images: np.ndarray) -> dict[str, np.ndarray]:
     best = np.full(scores.shape[1], -np.inf)  # (images,), the score of each image's best caption
     np.maximum.at(best, images, right)
     own_best = np.bincount(images[right == best[images]], minlength=len(best))
-    wrong_ahead = {
-        "text_to_image": (scores >= right[:, None]).sum(axis=1) - 1,
-        "image_to_text": ((scores >= best).sum(axis=0) - own_best)[own_best > 0],  # without a caption, no query
-    }
+    to_image = (scores >= right[:, None]).sum(axis=1) - 1
+    to_text = ((scores >= best).sum(axis=0) - own_best)[own_best > 0]  # without a caption, no query
+    return _hits(to_image, to_text)
+
+
+def _hits(to_image: np.ndarray, to_text: np.ndarray) -> dict[str, np.ndarray]:
+    wrong_ahead = {"text_to_image": to_image, "image_to_text": to_text}
     return {f"{way}_r{k}": ahead < k for way, ahead in wrong_ahead.items() for k in _CUTOFFS}

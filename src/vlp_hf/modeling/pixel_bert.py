@@ -224,7 +224,7 @@ class PixelBertPreTrainedModel(FusionPreTrainedModel):
             pixels = {name: dual_encoder[name] for name in ("image_mean", "image_std")}
             return replace(text, settings=text.settings | pixels)
         name = str(settings.pop("backbone", PixelBertConfig.backbone))
-        arguments = settings.get("backbone_kwargs")
+        arguments = settings.pop("backbone_kwargs", None)
         pretrained = read_backbone(name, settings.get("image_size"), arguments, hub_options.get("cache_dir"))
         wrap = TransformersBackbone if "backbone_config" in pretrained.settings else TimmBackbone
         backbone = wrap(pretrained.network, settings.get("freeze_batch_norm", PixelBertConfig.freeze_batch_norm))

@@ -20,7 +20,8 @@ from vlp_hf.pipelines.reasoning import VisualReasoningPipeline
 from vlp_hf.pipelines.region_features import RegionFeaturesPipeline
 from vlp_hf.pipelines.retrieval import ImageTextRetrievalPipeline
 from vlp_hf.releases import default_model
-from vlp_hf.zoo import fetch_checkpoint
+from vlp_hf.sources import OpenVocabularySource
+from vlp_hf.zoo import fetch_checkpoint, task_of
 
 PIPELINES: dict[str, Any] = {
     "visual-question-answering": VisualQuestionAnsweringPipeline,
@@ -50,8 +51,9 @@ def register_pipelines() -> None:
             name = default_model(task)
             default = name and {"model": (name, "main")}
             PIPELINE_REGISTRY.register_pipeline(task, pipeline_class, pipeline_class, default, "multimodal")
-    detectors = transformers.AutoModelForObjectDetection
-    PIPELINE_REGISTRY.register_pipeline("region-features", RegionFeaturesPipeline, detectors, type="image")
+    detectors = transformers.AutoModelForObjectDetection, transformers.AutoModelForZeroShotObjectDetection
+    default = {"model": (default_model("region-features"), "main")}
+    PIPELINE_REGISTRY.register_pipeline("region-features", RegionFeaturesPipeline, detectors, default, "image")
     PIPELINE_REGISTRY.task_aliases.update(_ALIASES)
     # transformers 5 refuses the names of the tasks that it removed, even once they are registered again.
     for task in (*PIPELINES, *_ALIASES):
@@ -61,7 +63,7 @@ def register_pipelines() -> None:
 def pipeline(task: str | None = None, model: Any = None, processor: Any = None, **kwargs: Any) -> Any:
     """A pipeline for `task`, by default that of the model's head.
 
-    `model` is a model or anything that `load` takes, by default a released ViLT. Other arguments are those of
+    `model` is a model or anything that `load` takes, by default the task's released one. Other arguments are those of
     `transformers.pipeline`, such as `device`, `dtype`, `revision` and `batch_size`, and the task's own options.
     `optimize` takes any of "int8", "merge" and "cuda-graphs", as a list or joined by commas.
     """
@@ -92,8 +94,8 @@ def resolve_task(task: str | None, model: Any, **hub_options: Any) -> str:
     if isinstance(model, str | PathLike):
         model = fetch_checkpoint(model, hub_options)
     config = getattr(model, "config", model)
-    if config.model_type in MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES:
+    if config.model_type in (*MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES, *OpenVocabularySource.model_types):
         return "object-detection"
-    if (head := getattr(model, "task", None)) not in _TASK_OF_HEAD:
+    if (head := task_of(model)) not in _TASK_OF_HEAD:
         raise InputError(f"This {config.model_type} model has no vlp_hf head. Fine-tune it with vlp-hf train.")
     return _TASK_OF_HEAD[head]

@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModel, AutoProcessor
 
+from vlp_hf import zoo
+from vlp_hf.checkpoints.dual_encoders import logit_scale_and_bias
 from vlp_hf.errors import InputError
+from vlp_hf.modeling.contrastive import Calibration
 from vlp_hf.modeling.feature_cache import digest
 from vlp_hf.modeling.int8 import Int8Linear
 from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.images import read_image
+
+DEFAULT_SHORTLIST = 16
 
 _IRRELEVANT = (
     "_name_or_path",
@@ -24,6 +28,15 @@ _IRRELEVANT = (
     "dtype",
     "rerank_weight",
 )
+# Fields that indexes of format version 1 do not know. They count only where they are set, so that those stay valid.
+_LATER_FIELDS = (
+    "answers_by_name",
+    "backbone_config",
+    "detector_embedding_size",
+    "dual_encoder_config",
+    "feature_dropout_prob",
+    "num_ranked_pairs",
+)
 
 
 class Embedder:
@@ -33,13 +46,12 @@ class Embedder:
         self.model, self.processor = model, processor
 
     @property
-    def temperature(self) -> float:
-        """What similarities are divided by, to be on the scale of logits."""
-        return self.model.config.temperature
+    def calibration(self) -> Calibration:
+        return self.model.contrastive_head.calibration
 
-    def read(self, source: Any) -> Any:
-        """An image as `embed_images` would read it, which for a large JPEG file is at reduced scale."""
-        return self.processor.read([source])[0]
+    def read(self, sources: list[Any]) -> list[Any]:
+        """Images as `embed_images` would read them, which for a large JPEG file is at reduced scale."""
+        return self.processor.read(sources)
 
     def embed_texts(self, texts: Sequence[str], batch_size: int = 128) -> Tensor:
         return _in_batches(self._texts, texts, batch_size)
@@ -52,6 +64,11 @@ class Embedder:
         config = self.model.config.to_dict()
         for irrelevant in _IRRELEVANT:
             config.pop(irrelevant, None)
+        for name in config.keys() & _LATER_FIELDS:
+            if config[name] == getattr(type(self.model.config), name):
+                del config[name]
+        if config.get("image_size", 0) is None:  # Pixel-BERT's is a later field too
+            del config["image_size"]
         source = getattr(self.processor, "region_source", None)
         quantized = any(isinstance(module, Int8Linear) for module in self.model.modules())
         settings = [config, self.processor.to_dict(), source and source.fingerprint, quantized]
@@ -59,9 +76,8 @@ class Embedder:
 
     def _texts(self, texts: list[str]) -> Tensor:
         encoded = self.processor.encode_text(texts, max_length=self.processor.max_length_for(self.model.config))
-        return self.model.get_text_features(
-            *(encoded[name].to(self.model.device) for name in ("input_ids", "attention_mask"))
-        )
+        names = encoded.keys() & {"input_ids", "attention_mask", "tower_ids"}
+        return self.model.get_text_features(**{name: encoded[name].to(self.model.device) for name in names})
 
     def _images(self, sources: list[Any]) -> Tensor:
         images, device = self.processor.read(sources), self.model.device
@@ -74,12 +90,11 @@ class ClipEmbedder(Embedder):
     """Embeds with any transformers model that has `get_text_features` and `get_image_features`."""
 
     @property
-    def temperature(self) -> float:
-        scale = getattr(self.model, "logit_scale", None)
-        return 0.07 if scale is None else float(scale.detach().neg().exp())
+    def calibration(self) -> Calibration:
+        return Calibration(*logit_scale_and_bias(self.model))
 
-    def read(self, source: Any) -> Any:
-        return read_image(source)
+    def read(self, sources: list[Any]) -> list[Any]:
+        return list(map(read_image, sources))
 
     def _texts(self, texts: list[str]) -> Tensor:
         limit = self.model.config.get_text_config().max_position_embeddings
@@ -89,23 +104,29 @@ class ClipEmbedder(Embedder):
         return _unit(self.model.get_text_features(**inputs))
 
     def _images(self, sources: list[Any]) -> Tensor:
-        inputs = self.processor.image_processor(list(map(self.read, sources)), return_tensors="pt")
+        inputs = self.processor.image_processor(self.read(sources), return_tensors="pt")
         return _unit(self.model.get_image_features(**inputs.to(self.model.device, self.model.dtype)))
 
 
 def embedder_for(model: Any, processor: Any, retriever: str | PathLike[str] | None = None) -> Embedder:
-    """The CLIP-like model `retriever` if one is named, or else the fusion model's own embeddings."""
-    if retriever is None:
-        if model.contrastive_head is None:
-            raise InputError(
-                "This model was trained without the contrastive objective. "
-                "Name a CLIP-like retriever for the shortlist, such as openai/clip-vit-base-patch32."
-            )
-        return Embedder(model, processor)
-    clip = AutoModel.from_pretrained(retriever)
-    if not (hasattr(clip, "get_text_features") and hasattr(clip, "get_image_features")):
-        raise InputError(f"{retriever} does not embed both texts and images. Name a model such as CLIP or SigLIP.")
-    return ClipEmbedder(clip.to(model.device), AutoProcessor.from_pretrained(retriever))
+    """The CLIP-like model `retriever` if one is named, or else the model's own embeddings."""
+    if retriever is not None:
+        clip, clip_processor = zoo.load_dual_encoder_pair(retriever)
+        return ClipEmbedder(clip.to(model.device), clip_processor)
+    if not zoo.is_fusion_model(model):
+        return ClipEmbedder(model, processor)
+    if model.contrastive_head is None:
+        raise InputError(
+            "This model was trained without the contrastive objective. "
+            "Name a CLIP-like retriever for the shortlist, such as google/siglip-base-patch16-224."
+        )
+    return Embedder(model, processor)
+
+
+def refuse_reranking(**options: Any) -> None:
+    """For a dual encoder, which has no second stage."""
+    if given := [name for name, value in options.items() if value]:
+        raise InputError(f"A dual encoder ranks by its embeddings alone, so {given[0]} has no effect. Leave it out.")
 
 
 def _unit(output: Any) -> Tensor:

@@ -3,10 +3,11 @@
 import json
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 import xxhash
@@ -24,6 +25,7 @@ from vlp_hf.writing import draft_file
 FORMAT_VERSION = 1
 _FORMAT = "vlp_hf.image_index"
 _BATCH_SIZE = 16
+_BLOCK = 2**25  # cosines held at once
 _MIN_UNSAVED = 512  # an interrupted first pass loses at most this many images, or a tenth of those done
 
 Entry = tuple[str, tuple[int, ...]]  # a file's path within the folder, and what tells that it has changed
@@ -66,8 +68,23 @@ class ImageIndex:
 
     def nearest(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """For each of `queries` `(queries, embedding)`, the cosines and places of the `count` nearest photos."""
-        cosines, places = (self.vectors @ queries.T).T.topk(min(count, len(self.names)))
-        return cosines, places
+        return nearest(self.vectors, queries, count)
+
+
+def nearest(vectors: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The cosines and places `(queries, count)` of the nearest `vectors`, found a block of queries at a time."""
+    blocks = queries.split(max(_BLOCK // len(vectors), 1))
+    cosines, places = zip(*((vectors @ block.T).T.topk(min(count, len(vectors))) for block in blocks), strict=True)
+    return torch.cat(cosines), torch.cat(places)
+
+
+def readable(path: str | Path, read: Callable[[list[Any]], list[Any]]) -> Any:
+    """The picture in a file, or None, with a warning, if it cannot be read."""
+    try:
+        return read([path])[0]
+    except UnreadableImage as error:
+        warnings.warn(f"{error} It is left out of the search.", stacklevel=1)
+        return None
 
 
 def _entry(path: Path, folder: Path) -> Entry:
@@ -76,12 +93,8 @@ def _entry(path: Path, folder: Path) -> Entry:
 
 
 def _embed(entries: list[Entry], folder: Path, embedder: Embedder) -> dict[Entry, Tensor]:
-    pictures = {}
-    for entry in entries:
-        try:
-            pictures[entry] = embedder.read(folder / entry[0])
-        except UnreadableImage as error:
-            warnings.warn(f"{error} It is left out of the search.", stacklevel=1)
+    read = {entry: readable(folder / entry[0], embedder.read) for entry in entries}
+    pictures = {entry: picture for entry, picture in read.items() if picture is not None}
     return dict(zip(pictures, embedder.embed_images(list(pictures.values())), strict=True)) if pictures else {}
 
 

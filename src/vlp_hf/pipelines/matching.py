@@ -1,21 +1,67 @@
-"""The `image-text-matching` pipeline."""
+"""The `image-text-matching` pipeline, and what it shares with retrieval."""
 
+from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
-from vlp_hf.pipelines.base import FusionPipeline
+from transformers import AutoProcessor
+
+from vlp_hf import zoo
+from vlp_hf.errors import InputError
+from vlp_hf.pipelines.base import BatchPipeline, FusionPipeline
+from vlp_hf.pipelines.embedders import ClipEmbedder
+from vlp_hf.pipelines.inputs import Item
+from vlp_hf.processing.images import image_key
 
 
-class ImageTextMatchingPipeline(FusionPipeline):
-    """`pipe(image=, text=)` returns `{"score"}`: from 0 to 1, how well the text fits the image."""
+class MatchingPipeline(FusionPipeline):
+    """Takes a fusion model with a head that scores pairs, or a dual encoder such as SigLIP."""
 
     model_task = "retrieval"
+
+    def __init__(self, model: Any, processor: Any = None, **kwargs: Any) -> None:
+        if zoo.is_fusion_model(model) or zoo.task_of(model) != "retrieval":
+            super().__init__(model, processor, **kwargs)
+            return
+        if kwargs.pop("optimize", None):
+            raise InputError("optimize speeds up fusion models only. For a dual encoder, try dtype='bfloat16'.")
+        if processor is None and not model.name_or_path:
+            raise InputError("This model has no saved processor. Pass processor=.")
+        if processor is None or isinstance(processor, str | PathLike):
+            processor = AutoProcessor.from_pretrained(
+                processor or model.name_or_path, **getattr(model, "hub_options", {})
+            )
+        BatchPipeline.__init__(self, model, processor=processor, **kwargs)
+
+
+class ImageTextMatchingPipeline(MatchingPipeline):
+    """`pipe(image=, text=)` returns `{"score"}`: from 0 to 1, how well the text fits the image."""
+
     objective = "match"
     fields = ("image", "text")
+
+    def preprocess(self, items: Sequence[Item]) -> Any:
+        return super().preprocess(items) if zoo.is_fusion_model(self.model) else self.columns(items)
+
+    def forward(self, inputs: Any, **options: Any) -> Any:
+        if zoo.is_fusion_model(self.model):
+            return super().forward(inputs, **options)
+        with self.device_placement():
+            return self._compare_embeddings(*inputs)
 
     def _forward(self, inputs: Any) -> list[dict[str, float]]:
         outputs = self.model(**inputs)
         if self.model.task == "pretraining":
             scores = outputs.match_logits.float().softmax(-1)[:, self.model.config.match_label]
         else:
-            scores = self.model.match_scores(outputs.logits.float()).sigmoid()
+            scores = self.model.match_probabilities(outputs.logits)
         return [{"score": score} for score in scores.tolist()]
+
+    def _compare_embeddings(self, images: list[Any], texts: list[str]) -> list[dict[str, float]]:
+        """An image that recurs is embedded once."""
+        embedder, keys = ClipEmbedder(self.model, self.processor), list(map(image_key, images))
+        distinct = dict(zip(keys, images, strict=True))
+        of_key = dict(zip(distinct, embedder.embed_images(list(distinct.values())), strict=True))
+        cosines = [of_key[key] @ text for key, text in zip(keys, embedder.embed_texts(texts), strict=True)]
+        scale = embedder.calibration
+        return [{"score": scale.match_probabilities(scale.logits(cosine)).item()} for cosine in cosines]

@@ -1,6 +1,7 @@
 """The `image-text-retrieval` pipeline."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,31 +10,37 @@ import torch
 from torch import Tensor
 
 from vlp_hf.errors import InputError
-from vlp_hf.pipelines.base import FusionPipeline
-from vlp_hf.pipelines.embedders import embedder_for
-from vlp_hf.pipelines.index import ImageIndex
+from vlp_hf.modeling.feature_cache import remembering_features
+from vlp_hf.pipelines.embedders import DEFAULT_SHORTLIST, Embedder, embedder_for, refuse_reranking
+from vlp_hf.pipelines.index import ImageIndex, nearest, readable
 from vlp_hf.pipelines.inputs import fetched, items_of
-from vlp_hf.pipelines.scoring import score_all_pairs, score_pairs
+from vlp_hf.pipelines.matching import MatchingPipeline
+from vlp_hf.pipelines.scoring import PairScorer, progress, score_pairs
 from vlp_hf.processing.images import image_files
 from vlp_hf.processing.pixels import as_list
+from vlp_hf.zoo import is_fusion_model
+
+Found = tuple[list[Any], Tensor, Tensor]  # images, and for each text its candidates' places among them and scores
 
 
-class ImageTextRetrievalPipeline(FusionPipeline):
+class ImageTextRetrievalPipeline(MatchingPipeline):
     """`pipe(text, images, top_k=5)` returns `[{"image", "score"}, ...]`, best first, or one such list per text.
 
     `images` is a list or a folder. Embeddings choose a `shortlist`, which the fusion model re-ranks; those of a folder
     are saved in the file `index`. They are the model's own, or those of the CLIP-like `retriever` that the pipeline is
-    built with. With neither, every image is scored. Scores are logits, and compare within one text's results.
+    built with. With neither, every image is scored. A dual encoder has only the first stage. Scores are logits, and
+    compare within one text's results.
     """
 
-    model_task = "retrieval"
     fields = ("text", "images")
 
     def __init__(
         self, model: Any, processor: Any = None, retriever: str | PathLike[str] | None = None, **kwargs: Any
     ) -> None:
         super().__init__(model, processor, **kwargs)
-        embeds = retriever is not None or self.model.contrastive_head is not None
+        if not is_fusion_model(self.model):
+            refuse_reranking(retriever=retriever)
+        embeds = retriever is not None or not is_fusion_model(self.model) or self.model.contrastive_head is not None
         self.embedder = embedder_for(self.model, self.processor, retriever) if embeds else None
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
@@ -52,55 +59,80 @@ class ImageTextRetrievalPipeline(FusionPipeline):
         inputs: tuple[list[str], Any],
         batch_size: int,
         top_k: int = 5,
-        shortlist: int = 16,
+        shortlist: int | None = None,
         index: str | PathLike[str] | None = None,
         rerank_weight: float | None = None,
     ) -> list[list[dict[str, Any]]]:
         texts, images = inputs
-        if top_k < 1 or shortlist < 1:
-            raise InputError(f"top_k and shortlist must be at least 1; got {top_k} and {shortlist}.")
         folder = Path(images) if isinstance(images, str | PathLike) and Path(images).is_dir() else None
+        self._check(top_k, shortlist, index, rerank_weight, folder)
         given = [] if folder else [item["image"] for item in items_of({"image": images}, "image")[0]]
-        images = fetched(given)
-        as_given = dict(zip(map(id, images), given, strict=True))
+        photos = folder or as_list(fetched(given))
+        as_given = {} if isinstance(photos, Path) else dict(zip(map(id, photos), given, strict=True))
         if self.embedder is None:
-            images = [str(file) for file in image_files(folder)] if folder else as_list(images)
-            scores = score_all_pairs(self.model, self.processor, images, texts, batch_size)
+            found, places, scores = self._score_every_image(texts, photos, top_k, batch_size)
         else:
-            queries, count = self.embedder.embed_texts(texts), max(shortlist, top_k)
-            if folder:
-                photos = ImageIndex.of_folder(folder, self.embedder, index)
-                cosines, places = photos.nearest(queries, count)
-            else:
-                images = as_list(images)
-                cosines, places = (queries @ self.embedder.embed_images(images).T).topk(min(count, len(images)))
-            chosen, columns = places.unique(return_inverse=True)
-            images = [
-                str(photos.folder / photos.names[place]) if folder else images[place] for place in chosen.tolist()
-            ]
-            similarities = cosines / self.embedder.temperature
-            scores = self._rerank(texts, images, columns, similarities, rerank_weight, batch_size)
-        images = [as_given.get(id(image), image) for image in images]
-        best = scores.topk(min(top_k, len(images)))
+            weight = self._rerank_weight(rerank_weight)
+            with remembering_features() if weight else nullcontext():  # so that both stages share one encoding
+                count = max(shortlist or DEFAULT_SHORTLIST, top_k)
+                found, places, scores = self._shortlist(self.embedder, texts, photos, count, index)
+                if weight:
+                    rows = torch.arange(len(texts))[:, None]
+                    fused = score_pairs(self.model, self.processor, found, texts, rows, places, batch_size)
+                    scores = torch.lerp(scores, fused, weight)
+        best = scores.topk(min(top_k, scores.shape[1]))
+        found = [as_given.get(id(image), image) for image in found]
         return [
-            [{"image": images[place], "score": score} for place, score in zip(*row, strict=True)]
-            for row in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+            [{"image": found[place], "score": score} for place, score in zip(*row, strict=True)]
+            for row in zip(places.gather(1, best.indices).tolist(), best.values.tolist(), strict=True)
         ]
 
-    def _rerank(
-        self,
-        texts: list[str],
-        images: list[Any],
-        columns: Tensor,
-        similarities: Tensor,
-        weight: float | None,
-        batch_size: int,
-    ) -> Tensor:
-        """Scores `(texts, images)`, from the `similarities` at each text's shortlisted `columns`; -inf elsewhere."""
-        weight = self.model.config.rerank_weight if weight is None else weight
-        scores = torch.full((len(texts), len(images)), -torch.inf).scatter(1, columns, similarities)
-        if weight:
-            wanted = scores.isfinite()
-            fused = score_pairs(self.model, self.processor, images, texts, wanted, batch_size)
-            scores[wanted] = torch.lerp(scores[wanted], fused[wanted], weight)
-        return scores
+    def _check(self, top_k: int, shortlist: int | None, index: Any, weight: float | None, folder: Path | None) -> None:
+        if top_k < 1 or (shortlist is not None and shortlist < 1):
+            raise InputError(f"top_k and shortlist must be at least 1; got {top_k} and {shortlist}.")
+        if weight is not None and not 0 <= weight <= 1:
+            raise InputError(f"rerank_weight must be from 0 to 1, not {weight}.")
+        if index is not None and folder is None:
+            raise InputError("An index keeps the vectors of a folder. Give a folder, or leave index out.")
+        if not is_fusion_model(self.model):
+            refuse_reranking(shortlist=shortlist, rerank_weight=weight)
+        if self.embedder is None and (shortlist, index, weight) != (None, None, None):
+            raise InputError(
+                "This model has no embeddings, so it scores every image: shortlist, index and rerank_weight have no "
+                "effect. Leave them out, or name a retriever."
+            )
+
+    def _rerank_weight(self, given: float | None) -> float:
+        if not is_fusion_model(self.model):
+            return 0.0
+        return self.model.config.rerank_weight if given is None else given
+
+    def _shortlist(
+        self, embedder: Embedder, texts: list[str], photos: Path | list[Any], count: int, index: Any
+    ) -> Found:
+        queries = embedder.embed_texts(texts)
+        if isinstance(photos, Path):
+            saved = ImageIndex.of_folder(photos, embedder, index)
+            cosines, places = saved.nearest(queries, count)
+            chosen, places = places.unique(return_inverse=True)
+            images = [str(photos / saved.names[place]) for place in chosen.tolist()]
+        else:
+            images = photos
+            cosines, places = nearest(embedder.embed_images(images), queries, count)
+        return images, places, embedder.calibration.logits(cosines)
+
+    def _score_every_image(self, texts: list[str], photos: Path | list[Any], count: int, batch_size: int) -> Found:
+        """Only each text's best `count` so far are kept. In a folder, a file that cannot be read is left out."""
+        scorer, rows = PairScorer(self.model, self.processor, texts, batch_size), torch.arange(len(texts))
+        images = [str(file) for file in image_files(photos)] if isinstance(photos, Path) else photos
+        places, scores = torch.empty(len(texts), 0, dtype=torch.long), torch.empty(len(texts), 0)
+        for place, image in enumerate(progress(images, "Scoring")):
+            if isinstance(photos, Path) and (image := readable(image, self.processor.read)) is None:
+                continue
+            places = torch.cat([places, places.new_full((len(texts), 1), place)], 1)
+            scores = torch.cat([scores, scorer(image, rows)[:, None]], 1)
+            scores, kept = scores.topk(min(count, scores.shape[1]))
+            places = places.gather(1, kept)
+        if not scores.shape[1]:
+            raise InputError(f"{photos} holds no image that can be read.")
+        return images, places, scores

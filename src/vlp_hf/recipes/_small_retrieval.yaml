@@ -1,7 +1,12 @@
-# On a few thousand captioned photos, such as Flickr8k, the contrastive loss learns far faster than ranking alone.
-extends: _small
-task: retrieval
+# Starts where SigLIP is. Large batches correct its embeddings, and a few pairs of each teach the rank head.
+extends: _small_ranking
 model:
-  config: {contrastive_weight: 1.0, num_negatives: 2, num_hard_negatives: null, hard_negative_steps: 500}
-data: {source: flickr8k, eval_split: validation}
-evaluation: {batch_size: 128, shortlist: 16, rerank_weight: tune}
+  new: {dual_encoder: google/siglip-base-patch16-224}
+  config: {num_ranked_pairs: 32, hard_negative_steps: 1}
+data: {group_by_shape: false}
+evaluation: {shortlist: 4}
+optimizer:
+  groups:
+    - {match: embeddings\.words, frozen: true}
+    - {match: visual_embedder|pooler|rank_head, lr_scale: 5}
+training: {per_device_train_batch_size: 256, num_train_epochs: 2, learning_rate: 1e-4}

@@ -1,6 +1,5 @@
 """Regions from OWL-ViT or OWLv2, which find whatever they are given a name for."""
 
-import copy
 import json
 from collections.abc import Sequence
 from functools import cached_property
@@ -56,12 +55,12 @@ class OpenVocabularySource(RegionSource):
         return cls(model, AutoProcessor.from_pretrained(name, **hub), **settings)
 
     def changed(self, labels: Sequence[str] | None = None, **limits: Any) -> Self:
-        """A source with other names or limits, which shares this one's weights."""
-        other = copy.copy(self)
-        other.limits = checked_limits(limits, self.limits)
-        if labels is not None:
-            other.labels = _checked_labels(labels)
-            vars(other).pop("_label_vectors", None)
+        """A source with other names or limits, which shares this one's weights and what is known of them."""
+        shared = ("_weight_digests", *(("_label_vectors",) if labels is None else ()))
+        other = type(self)(
+            self.model, self.image_processor, self.labels if labels is None else labels, **self.limits | limits
+        )
+        vars(other).update({name: getattr(self, name) for name in shared})
         return other
 
     @property

@@ -5,7 +5,7 @@ output_dir: runs/pixel-bert-pretraining
 model:
   checkpoint: null
   approach: pixel_bert
-  encoder: google-bert/bert-base-uncased
+  new: {encoder: google-bert/bert-base-uncased}
   config: {backbone: timm/resnet50.tv_in1k}
 data:
   source: coco

@@ -4,7 +4,7 @@ task: pretraining
 output_dir: runs/pixel-bert-small-contrastive
 model:
   approach: pixel_bert
-  encoder: sentence-transformers/all-MiniLM-L6-v2
+  new: {encoder: sentence-transformers/all-MiniLM-L6-v2}
   config: {backbone: timm/resnet50_clip.openai, freeze_backbone: true, hard_negative_steps: null}
   processor: {size: 192}
 data: {source: flickr8k, eval_split: validation}

@@ -1,5 +1,5 @@
 # Adds a rank head to pixel_bert/small_contrastive.
-extends: _small_retrieval
+extends: _small_ranking
 output_dir: runs/pixel-bert-small-reranking
 model: {checkpoint: runs/pixel-bert-small-contrastive, config: {hard_negative_steps: null}}
 optimizer:

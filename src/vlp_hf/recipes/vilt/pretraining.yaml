@@ -2,7 +2,7 @@
 extends: vilt/_paper
 task: pretraining
 output_dir: runs/vilt-pretraining
-model: {checkpoint: null, approach: vilt, encoder: google/vit-base-patch32-384}
+model: {checkpoint: null, approach: vilt, new: {encoder: google/vit-base-patch32-384}}
 data:
   source: coco
   train_split: train+restval

@@ -4,7 +4,7 @@ task: pretraining
 output_dir: runs/vilt-small-contrastive
 model:
   approach: vilt
-  encoder: facebook/dinov2-small
+  new: {encoder: facebook/dinov2-small}
   config: {image_size: 154, hard_negative_steps: null}
 data: {source: flickr8k, eval_split: validation, texts_per_image: 5}
 optimizer:

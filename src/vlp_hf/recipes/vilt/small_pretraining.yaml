@@ -4,7 +4,7 @@ task: pretraining
 output_dir: runs/vilt-small-pretraining
 model:
   approach: vilt
-  encoder: facebook/dinov2-small
+  new: {encoder: facebook/dinov2-small}
   config: {image_size: 84, shared_pass: true}
 data: {source: flickr8k, eval_split: validation}
 collator: {whole_words: true, mask_probability: 0.25}

@@ -5,7 +5,7 @@ output_dir: runs/vinvl-pretraining
 model:
   checkpoint: null
   approach: vinvl
-  encoder: google-bert/bert-base-uncased
+  new: {encoder: google-bert/bert-base-uncased}
   processor: {max_length: 35, max_regions: 50}
 data: {source: vinvl_pretraining, eval_split: null}
 global_batch_size: 1024

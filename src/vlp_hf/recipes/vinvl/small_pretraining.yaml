@@ -4,7 +4,7 @@ task: pretraining
 output_dir: runs/vinvl-small-pretraining
 model:
   approach: vinvl
-  encoder: sentence-transformers/all-MiniLM-L6-v2
+  new: {encoder: sentence-transformers/all-MiniLM-L6-v2}
   config: {contrastive_weight: 1.0, hard_negative_steps: 1000}
   processor:
     max_length: 64

@@ -1,29 +1,26 @@
-# Each approach starts from the best small pretrained networks that suit it, so the starts differ as well.
+# Each approach starts from the pretrained networks that suit it, so the starts differ as well.
 title: The three approaches on real photos
 seeds: [42]
-paths: {flickr8k: flickr8k, vqav2: vqav2}
+paths: {daquar: daquar, flickr8k: flickr8k}
 stages:
-  pretraining: {data: {source: $flickr8k}}
-  retrieval: {model: {checkpoint: $pretraining}, data: {source: $flickr8k}}
-  vqa: {extends: _small_vqa, model: {checkpoint: $pretraining}, data: {source: $vqav2}}
+  vqa: {data: {source: $daquar}}
+  retrieval: {data: {source: $flickr8k}}
 variations:
-  ViLT:
-    pretraining: {extends: vilt/small_contrastive}
-    retrieval: {extends: vilt/small_retrieval}
-    vqa:
-      optimizer:
-        groups:
-          - {match: 'embedd|modalities|layers\.\d\.', frozen: true}
-          - {match: pooler|answer_head, lr_scale: 20}
   Pixel-BERT:
-    pretraining: {extends: pixel_bert/small_contrastive}
-    retrieval: {extends: pixel_bert/small_reranking}
+    vqa: {extends: pixel_bert/small_vqa}
+    retrieval: {extends: pixel_bert/small_retrieval}
+    captioning: {extends: pixel_bert/small_captioning, data: {source: $flickr8k}}
   VinVL:
-    pretraining: {extends: vinvl/small_pretraining}
+    vqa: {extends: vinvl/small_vqa}
     retrieval: {extends: vinvl/small_retrieval}
-controls_from: Pixel-BERT
+  ViLT:
+    vqa: {extends: vilt/small_vqa}
+    retrieval: {extends: vilt/small_retrieval}
+ready:
+  SigLIP, untrained: google/siglip-base-patch16-224
 scoring:
+  vqa: {split: test, wrong_images: true}
   retrieval: {split: test, shortlist: 4, batch_size: 128}
-  vqa: {split: validation}
+  captioning: {split: test}
 published: [approaches]
 full_size_costs: true
