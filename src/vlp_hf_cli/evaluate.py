@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gqa", action="store_true", help="write GQA's submission format, not VQAv2's")
     parser.add_argument("--predictions", metavar="FILE", help="write each graded row to a .csv, .jsonl or .xlsx file")
     parser.add_argument("--report", metavar="FILE", help="write the confusions and worst mistakes to an .html file")
+    parser.add_argument("--wrong-images", action="store_true", help="VQA: also score each question with another image")
     add_data_options(parser)
     retrieval = parser.add_argument_group("retrieval (by default every caption is scored against every image)")
     retrieval.add_argument("--shortlist", type=positive, help="re-rank only this many, chosen by embeddings")
@@ -41,6 +42,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "gqa",
         "predictions",
         "report",
+        "wrong_images",
         "batch_size",
         "shortlist",
         "retriever",

@@ -19,7 +19,7 @@ from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.comparison import costs, report
 from vlp_hf.comparison.results import Comparison, Entry
-from vlp_hf.comparison.runs import Planner, Trial
+from vlp_hf.comparison.runs import Planner, Trial, scoring_for
 from vlp_hf.comparison.study import SCORED_TASKS, Study
 from vlp_hf.errors import InputError
 from vlp_hf.processing.collators import text_of
@@ -38,18 +38,24 @@ def run_study(study: Study, output: str | PathLike[str] = "vlp-compare", jobs: i
     report.require_own_files(output, study.name)
     if jobs > 1 and ranks.count() > 1:
         raise InputError("Under torchrun, the processes train each run together. Drop --jobs.")
-    trials = Planner(study, output).trials()
+    planner = Planner(study, output)
+    trials = planner.trials()
+    ready_models = planner.ready_models(trials)
     # Loaded first, so that a missing split does not show only after the training.
     scorings = {_scoring_key(trial): trial for trial in trials}
     examples = {key: _first_example(trial.run.recipe.task, trial.scoring) for key, trial in scorings.items()}
     entries: dict[str, Entry] = defaultdict(Entry)
     for trial, scores in zip(trials, _score_all(trials, jobs), strict=True):
         entries[trial.variation].add(trial.run.recipe.task, str(trial.run.folder), scores)
+    for ready in ready_models:
+        entries[ready.name].add(ready.beside.run.recipe.task, ready.model, ready.score())
     if ranks.rank() > 0:
         return {}
-    for name, entry in entries.items():
-        first = next(trial for trial in trials if trial.variation == name)
-        entry.costs = _costs(first.run.folder, None, examples[_scoring_key(first)], device)
+    timed: dict[str, tuple[str | Path, Trial]] = {ready.name: (ready.model, ready.beside) for ready in ready_models}
+    for trial in trials:
+        timed.setdefault(trial.variation, (trial.run.folder, trial))
+    for name, (model, trial) in timed.items():
+        entries[name].costs = _costs(model, None, examples[_scoring_key(trial)], device)
     full_size = costs.full_size_costs(device) if study.full_size_costs else {}
     title = study.title or study.name
     comparison = Comparison(title, dict(entries), _hardware(device), study.seeds, full_size, study.published)
@@ -61,13 +67,13 @@ def compare_models(
 ) -> dict[str, Any]:
     """As `run_study`, for saved models on one data set. `scoring` takes the arguments of `evaluate`."""
     report.require_own_files(Path(output), "models")
-    tasks = {name: scoring.get("task") or open_checkpoint(name).task for name in names}
+    tasks = {name: scoring.get("task") or zoo.task_of(open_checkpoint(name)) for name in names}
     if name := next((name for name, task in tasks.items() if task not in SCORED_TASKS), None):
         raise InputError(f"{name} has no head for {', '.join(SCORED_TASKS)}. Fine-tune it, or add --task retrieval.")
     device, scoring = ranks.join(), scoring | {"source": source}
     entries = {name: Entry() for name in names}
     for name, entry in entries.items():
-        entry.add(str(tasks[name]), name, evaluate(name, **scoring))
+        entry.add(str(tasks[name]), name, evaluate(name, **scoring_for(name, scoring)))
         options = data_options_for(name, source, scoring.get("data_options") or {})
         # All processes load the example together, and one is timed alone.
         example = _first_example(str(tasks[name]), scoring | {"data_options": options})

@@ -12,6 +12,9 @@ from typing import Any
 import xxhash
 from filelock import FileLock
 
+from vlp_hf import zoo
+from vlp_hf.checkpoints import open_checkpoint
+from vlp_hf.checkpoints.dual_encoders import is_dual_encoder
 from vlp_hf.comparison.study import NO_FUSION, SCORED_TASKS, Stages, Study
 from vlp_hf.data.cache import stamp
 from vlp_hf.errors import InputError
@@ -29,9 +32,28 @@ from vlp_hf.writing import write_whole
 _QUIET = {"training": {"logging_strategy": "no"}}
 _PATH_KEYS = (
     *("source", "eval_source", "shards", "images", "answers", "label_map", "aliases"),
-    *("checkpoint", "encoder", "backbone", "tokenizer", "region_source", "name", "retriever"),
+    *(
+        "checkpoint",
+        "encoder",
+        "dual_encoder",
+        "word_embeddings",
+        "backbone",
+        "tokenizer",
+        "region_source",
+        "name",
+        "retriever",
+    ),
 )
-_SCORING_KEYS = ("source", "split", "data_options", "max_images", "dtype", "optimize", *Evaluation.model_fields)
+_SCORING_KEYS = (
+    "source",
+    "split",
+    "data_options",
+    "max_images",
+    "dtype",
+    "optimize",
+    "wrong_images",
+    *Evaluation.model_fields,
+)
 
 
 @dataclass(frozen=True)
@@ -67,10 +89,34 @@ class Trial:
     def score(self, progress_bar: bool) -> dict[str, Any]:
         self.run.finish(progress_bar)
         with _alone_in(self.run.folder):
-            if not (path := self.run.folder / self.scores_file).is_file():
-                scores = json.dumps(evaluate(self.run.folder, **self.scoring), indent=2)
-                ranks.gather(lambda: write_whole(path, scores) if ranks.rank() == 0 else None)
-        return json.loads(path.read_bytes())
+            return _score_once(self.run.folder, self.scoring, self.run.folder / self.scores_file)
+
+
+@dataclass(frozen=True)
+class ReadyModel:
+    """A saved model, which is scored as the trial that it stands `beside` is."""
+
+    name: str
+    model: str
+    beside: Trial
+    scores_path: Path
+
+    def score(self) -> dict[str, Any]:
+        return _score_once(self.model, scoring_for(self.model, self.beside.scoring), self.scores_path)
+
+
+def scoring_for(model: str, scoring: dict[str, Any]) -> dict[str, Any]:
+    """Of the `scoring` that several models share, what applies to one. A dual encoder has no second stage."""
+    if not is_dual_encoder(open_checkpoint(model).model_type):
+        return scoring
+    return {key: value for key, value in scoring.items() if key not in ("shortlist", "retriever", "rerank_weight")}
+
+
+def _score_once(model: str | Path, scoring: dict[str, Any], path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        scores = json.dumps(evaluate(model, **scoring), indent=2)
+        ranks.gather(lambda: write_whole(path, scores) if ranks.rank() == 0 else None)
+    return json.loads(path.read_bytes())
 
 
 def _alone_in(folder: Path) -> Any:
@@ -98,6 +144,18 @@ class Planner:
         if not trials:
             raise InputError(f"The study has nothing to score. Add a stage whose task is {' or '.join(SCORED_TASKS)}.")
         return trials
+
+    def ready_models(self, trials: list[Trial]) -> list[ReadyModel]:
+        """Each goes beside the first trial of its task. Where a study leaves that task out, so is the model."""
+        models = []
+        for name, model in self.study.ready.items():
+            task = zoo.task_of(open_checkpoint(model))
+            if task not in SCORED_TASKS:
+                raise InputError(f"{model} has no head for {', '.join(SCORED_TASKS)}. Fine-tune it first.")
+            if beside := next((trial for trial in trials if trial.run.recipe.task == task), None):
+                digest = self._digest({"checkpoint": model}, beside.scores_file)
+                models.append(ReadyModel(name, model, beside, self.output / "runs" / f"scores-{digest}.json"))
+        return models
 
     def _trial(self, variation: str, seed: int, run: Run) -> Trial:
         data = run.recipe.data

@@ -42,6 +42,8 @@ class Study(Section):
         require_known(filter(None, [self.controls_from]), self._own_variations())
         require_known(self.scoring, SCORED_TASKS)
         require_known(self.published, TABLES)
+        if taken := self.ready.keys() & {*self.variations, TEXT_ONLY, NO_FUSION}:
+            raise ValueError(f"{min(taken)} names both a variation and a ready model. Rename one.")
         self.seeds = list(dict.fromkeys(self.seeds))
         return self
 

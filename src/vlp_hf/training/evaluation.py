@@ -10,12 +10,11 @@ from torch import Tensor
 
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines.captioning import ImageCaptioningPipeline
-from vlp_hf.pipelines.embedders import embedder_for
 from vlp_hf.pipelines.question_answering import VisualQuestionAnsweringPipeline
-from vlp_hf.pipelines.scoring import progress, score_pairs, shortlist
+from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.collators import MaskedLMCollator, PreTrainingCollator, VisualReasoningCollator
 from vlp_hf.training import ranks
-from vlp_hf.training.predictions import Answers, Captions, Losses, Rankings, TwoStageRankings, Verdicts
+from vlp_hf.training.predictions import Answers, Captions, Losses, Verdicts
 from vlp_hf.training.recipe import Section
 from vlp_hf.training.rows import Rows
 from vlp_hf.training.seeds import seed_for, seeded
@@ -23,7 +22,9 @@ from vlp_hf.training.seeds import seed_for, seeded
 
 class Evaluation(Section):
     batch_size: pydantic.PositiveInt = 64
-    shortlist: pydantic.PositiveInt | None = None  # retrieval: re-rank this many; by default every pair is scored
+    shortlist: pydantic.PositiveInt | None = (
+        None  # retrieval: re-rank this many; by default all, or 16 after a dual encoder
+    )
     retriever: str | None = None  # retrieval: a CLIP-like model that makes the shortlist
     rerank_weight: Annotated[float, pydantic.Field(ge=0, le=1)] | Literal["tune"] | None = None  # or the model's
     folds: pydantic.PositiveInt = 1  # retrieval: 5 gives COCO's 1K protocol
@@ -51,42 +52,6 @@ def predict_verdicts(model: Any, processor: Any, rows: Rows, options: Evaluation
     scores, verdicts = torch.cat(batches).softmax(1).max(1)
     labels = ["False", "True"]
     return Verdicts(rows, labels, [labels[verdict] for verdict in verdicts.tolist()], scores.tolist())
-
-
-def predict_rankings(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Rankings | TwoStageRankings:
-    (images, _), captions = rows.distinct_images(), rows.column("caption")
-
-    def score(wanted: Tensor) -> Tensor:
-        def columns(share: Any) -> Tensor:
-            return score_pairs(
-                model,
-                processor,
-                share,
-                captions,
-                wanted[:, share.indices.start : share.indices.stop],
-                options.batch_size,
-            )
-
-        return torch.cat(ranks.share_out(columns, images), 1)
-
-    if options.shortlist is None and options.retriever is None and options.rerank_weight != 0:
-        return Rankings(rows, score(torch.tensor(True).expand(len(captions), len(images))), options.folds)
-    if options.folds > 1:
-        raise InputError("Folds need every pair's score. Drop either folds or the shortlist.")
-    embedder, size = embedder_for(model, processor, options.retriever), options.shortlist or 16
-    pictures = images if options.retriever is None else Rows(rows.dataset).distinct_images()[0]  # not regions
-    image_vectors = torch.cat(ranks.share_out(embedder.embed_images, pictures))
-    text_vectors = torch.cat(ranks.share_out(lambda share: embedder.embed_texts(share, options.batch_size), captions))
-    with torch.autocast("cpu", enabled=False):
-        similarities = text_vectors @ image_vectors.T / embedder.temperature
-    wanted = shortlist(similarities, size, 0) | shortlist(similarities, size, 1)
-    scores = similarities if options.rerank_weight == 0 else score(wanted)
-    rankings = TwoStageRankings(rows, scores, similarities, size, model.config.rerank_weight)
-    if options.rerank_weight == "tune":
-        rankings.rerank_weight = model.config.rerank_weight = rankings.best_rerank_weight()
-    elif options.rerank_weight is not None:
-        rankings.rerank_weight = options.rerank_weight
-    return rankings
 
 
 def predict_captions(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Captions:

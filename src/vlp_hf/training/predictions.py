@@ -10,14 +10,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
 
-from torch import Tensor
-
 from vlp_hf import metrics
 from vlp_hf.data import own_id
 from vlp_hf.data.answers import answer_key_for
 from vlp_hf.data.spreadsheets import escape_formula
 from vlp_hf.metrics.vqa_accuracy import question_scores
-from vlp_hf.pipelines.scoring import rerank, shortlist
 from vlp_hf.training.rows import Rows
 
 Scores = dict[str, Any]
@@ -182,44 +179,6 @@ class Captions(Predictions):
     def write_submission(self, path: Path, gqa: bool = False) -> None:
         pairs = zip(dict.fromkeys(self.rows.image_ids()), self.captions, strict=True)
         path.write_text(json.dumps([{"image_id": _number(own_id(key)), "caption": caption} for key, caption in pairs]))
-
-
-@dataclass
-class Rankings(Predictions):
-    pair_scores: Tensor  # (captions, images)
-    folds: int = 1
-
-    def scores(self, intervals: bool = False) -> Scores:
-        return _recalls(self.rows, self.pair_scores, folds=self.folds, intervals=intervals)
-
-
-@dataclass
-class TwoStageRankings(Predictions):
-    pair_scores: Tensor  # (captions, images), for the shortlisted pairs
-    similarities: Tensor  # (captions, images)
-    shortlist_size: int
-    rerank_weight: float
-
-    def scores(self, intervals: bool = False) -> Scores:
-        return self._scores_with(self.rerank_weight, intervals) | {"rerank_weight": self.rerank_weight}
-
-    def best_rerank_weight(self) -> float:
-        """The weight, in tenths, with the highest sum of recalls. Choose it on validation data."""
-        return max((tenths / 10 for tenths in range(11)), key=lambda weight: sum(self._scores_with(weight).values()))
-
-    def _scores_with(self, weight: float, intervals: bool = False) -> Scores:
-        scores: Scores = {}
-        for way, dim in {"text_to_image": 1, "image_to_text": 0}.items():
-            shortlisted = shortlist(self.similarities, self.shortlist_size, dim)
-            recalls = _recalls(
-                self.rows, rerank(self.similarities, self.pair_scores, shortlisted, weight), intervals=intervals
-            )
-            scores |= {name: value for name, value in recalls.items() if name.startswith(way)}
-        return scores
-
-
-def _recalls(rows: Rows, scores: Tensor, **options: Any) -> Scores:
-    return metrics.load("retrieval_recall").compute(predictions=scores, references=rows.distinct_images()[1], **options)
 
 
 def _number(key: str) -> int | str:

@@ -1,6 +1,7 @@
 """A data set as a model reads it: images undecoded, or replaced by regions that were extracted once."""
 
 import io
+import random
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ from vlp_hf.training import ranks
 class Rows(Sequence[dict[str, Any]]):
     dataset: Dataset
     regions: RegionStore | None = None
+    image_rows: Sequence[int] | None = None  # for each row, the one whose image it shows in place of its own
 
     def __post_init__(self) -> None:
         self.dataset = undecoded(self.dataset)
@@ -37,6 +39,9 @@ class Rows(Sequence[dict[str, Any]]):
 
     def __getitem__(self, index: Any) -> Any:
         row = self.dataset[index]
+        if self.image_rows is not None:
+            other = self.dataset[self.image_rows[index]]
+            row |= {name: other[name] for name in ("image", "image_id")}
         if self.regions is None:
             return row
         if "images" in row:
@@ -72,6 +77,16 @@ class Rows(Sequence[dict[str, Any]]):
 
     def select(self, indices: Sequence[int]) -> "Rows":
         return replace(self, dataset=self.dataset.select(indices))
+
+    def with_wrong_images(self) -> "Rows":
+        """Each image gives way to another, drawn with a fixed seed. Neighbours in a data set often show one scene."""
+        ids = self.image_ids()
+        row_of_image = {image_id: row for row, image_id in enumerate(ids)}
+        if len(row_of_image) < 2:
+            raise InputError("Scoring with wrong images needs at least two images.")
+        order = random.Random(0).sample(list(row_of_image), len(row_of_image))
+        swapped = dict(zip(order, order[1:] + order[:1], strict=True))
+        return replace(self, image_rows=[row_of_image[swapped[image_id]] for image_id in ids])
 
     def of_first_images(self, count: int | None) -> "Rows":
         """The rows of the first `count` images."""

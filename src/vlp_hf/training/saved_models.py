@@ -9,6 +9,7 @@ from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.data.spreadsheets import require_new_file, require_room
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig
+from vlp_hf.modeling.feature_cache import remembering_features
 from vlp_hf.modeling.speedups import optimized
 from vlp_hf.training import mistakes, ranks
 from vlp_hf.training.evaluation import Evaluation
@@ -32,6 +33,7 @@ def evaluate(
     gqa: bool = False,
     predictions: str | PathLike[str] | None = None,
     report: str | PathLike[str] | None = None,
+    wrong_images: bool = False,
     data_options: dict[str, Any] | None = None,
     **settings: Any,
 ) -> Scores:
@@ -44,6 +46,7 @@ def evaluate(
         submission: a new file for the predictions, in the task's official format, or with `gqa` in GQA's.
         predictions: a new .csv, .jsonl or .xlsx file for each row with its prediction, and whether it was right.
         report: a new .html file for the commonest confusions and the worst mistakes.
+        wrong_images: for VQA, also score each question with another image, which shows how much the model looks.
         settings: those of a recipe's `evaluation` section.
     """
     options = Evaluation.parse(settings, "evaluation")
@@ -62,22 +65,25 @@ def evaluate(
         return detection.evaluate(str(name_or_path), source, split, max_images, **data_options or {})
     device = ranks.join()
     model, processor = zoo.load(name_or_path, task, dtype=dtype)
-    if model.task not in TASKS:
+    task = zoo.task_of(model) or ""
+    if task not in TASKS:
         raise InputError(f"{name_or_path} has no head to evaluate. Fine-tune it first.")
-    if submission is not None and model.task not in ("vqa", "reasoning", "captioning"):
-        raise InputError(f"The task {model.task} has no submission file.")
-    embeddings_alone = model.task == "retrieval" and options.rerank_weight == 0 and model.contrastive_head is not None
-    zoo.require_trained(model, unused=("rank_head.", "pooler.") if embeddings_alone else ())
-    model = optimized(model.to(device), optimize)
+    if submission is not None and task not in ("vqa", "reasoning", "captioning"):
+        raise InputError(f"The task {task} has no submission file.")
+    if wrong_images and task != "vqa":
+        raise InputError(f"--wrong-images is for vqa, not {task}.")
+    model = _ready_to_score(model.to(device), options, optimize)
 
     data_options = data_options_for(name_or_path, source, data_options or {})
-    dataset = load_evaluation_set(source, TASKS[model.task].data_task, split, data_options)
+    dataset = load_evaluation_set(source, TASKS[task].data_task, split, data_options)
     rows = with_regions(Rows(dataset).of_first_images(max_images), processor, None, model.device)
     if predictions is not None:
         require_room(Path(predictions), len(rows))
-    if report is not None and model.task == "vqa" and not any(rows.column("answers")):
+    if report is not None and task == "vqa" and not any(rows.column("answers")):
         raise InputError("These rows have no answers, so there are no mistakes to report. Use --predictions.")
-    predicted = TASKS[model.task].predict(model, processor, rows, options)
+    with remembering_features():
+        predicted = TASKS[task].predict(model, processor, rows, options)
+        misled = TASKS[task].predict(model, processor, rows.with_wrong_images(), options) if wrong_images else None
 
     results: Scores = {"examples": len(rows)}
     if (count := count_trained(name_or_path, rows.dataset)) is not None:
@@ -89,11 +95,24 @@ def evaluate(
         mistakes.write_predictions(Path(predictions), predicted)
     if predicted.has_references or not (submission or predictions):
         results |= predicted.scores(intervals=True) | predicted.baselines()
+    if misled is not None:
+        scores = misled.scores(intervals=True)
+        results |= {f"accuracy_with_wrong_images{part}": scores[f"accuracy{part}"] for part in ("", "_interval")}
     if report is not None and isinstance(predicted, Choices) and is_main:
         data = " ".join(filter(None, [_short_name(source), split and f"({split})"]))
         mistakes.write_report(Path(report), predicted, results, _short_name(name_or_path), data)
     files = {"submission": submission, "predictions": predictions, "report": report}
     return results | {name: str(path) for name, path in files.items() if path is not None}
+
+
+def _ready_to_score(model: Any, options: Evaluation, optimize: str | None) -> Any:
+    if not zoo.is_fusion_model(model):
+        if optimize:
+            raise InputError("--optimize speeds up fusion models only. For a dual encoder, try --dtype bfloat16.")
+        return model
+    embeddings_alone = model.task == "retrieval" and options.rerank_weight == 0 and model.contrastive_head is not None
+    zoo.require_trained(model, unused=("rank_head.", "pooler.") if embeddings_alone else ())
+    return optimized(model, optimize)
 
 
 def _short_name(source: Any) -> str:

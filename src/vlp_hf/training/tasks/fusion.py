@@ -21,6 +21,7 @@ from vlp_hf.training.corpora import DataSection, load_rows
 from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.job import Job
 from vlp_hf.training.predictions import Predictions, Scores
+from vlp_hf.training.rankings import predict_rankings
 from vlp_hf.training.recipe import Recipe, parse_fields, require_known
 from vlp_hf.training.rows import Rows, release_device, with_regions
 from vlp_hf.training.sampling import ImageGroupSampler
@@ -42,7 +43,7 @@ TASKS = {
     "masked_lm": Task("captions", collators.MaskedLMCollator, evaluation.masked_lm_losses, 0.05),
     "vqa": Task("vqa", collators.QuestionAnsweringCollator, evaluation.predict_answers),
     "reasoning": Task("reasoning", collators.VisualReasoningCollator, evaluation.predict_verdicts),
-    "retrieval": Task("captions", collators.RetrievalCollator, evaluation.predict_rankings),
+    "retrieval": Task("captions", collators.RetrievalCollator, predict_rankings),
     "captioning": Task("captions", collators.CaptioningCollator, evaluation.predict_captions),
 }
 
