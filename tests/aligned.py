@@ -18,8 +18,7 @@ _FOLDER = tempfile.TemporaryDirectory()
 
 def tokenizer():
     words = tiny.word_tokenizer([*tiny.TEXTS, *tiny.ANSWERS, "photo of image"])
-    words.model_input_names = ["input_ids"]
-    return words
+    return transformers.BertTokenizer(vocab=words.get_vocab(), model_input_names=["input_ids"])  # as SigLIP's own
 
 
 @cache
