@@ -16,6 +16,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - index.md
+  - your-photos.md
   - Approaches: [vilt.md, pixel-bert.md, vinvl.md, detector.md, regions.md]
   - Using a model: [pipelines.md, models.md, checkpoints.md, hub.md, pictures.md, speed.md, export.md]
   - Training: [data.md, training.md, compute.md, retrieval.md, metrics.md]
