@@ -181,6 +181,9 @@ def create(
     if words is None:
         settings.setdefault("vocab_size", len(tokenizer))
     if encoder is None:
+        blank = chosen.config_class()
+        if unknown := [name for name in settings if not hasattr(blank, name)]:
+            raise InputError(f"{type(blank).__name__} has no setting {unknown[0]}.")
         model = model_class(chosen.config_class(**settings))
     else:
         model = model_class.from_encoder(encoder, dual_encoder, word_embeddings, **settings)

@@ -30,6 +30,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     scoring = {name: value for name in ("split", "task", "max_images", "shortlist") if (value := getattr(args, name))}
     if options := data_options(args):
         scoring["data_options"] = options
+    if args.data and args.jobs > 1:
+        raise InputError("--jobs is for a study's training. Saved models are scored one after another.")
     if args.data:
         return reported_once(comparison.compare_models(args.names, args.data, args.output, **scoring))
     if scoring or Path(args.names[0], "config.json").is_file():

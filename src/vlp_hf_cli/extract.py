@@ -45,7 +45,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from vlp_hf.processing.regions import DEFAULT_SOURCE
 
     settings = dict(args.set)
+    if (args.to_tsv or args.from_tsv) and (args.task or args.split or args.data or args.device):
+        raise InputError("--task, --split, --data and --device are for extraction, and have no effect on TSV files.")
     if args.to_tsv:
+        if settings:
+            raise InputError(f"An export has no setting {min(settings)!r}.")
         store = RegionStore(args.input)
         return {"images": len(store), "files": [str(path) for path in export_tsv(store, args.output, args.to_tsv)]}
     if args.from_tsv:
@@ -58,8 +62,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         images = load_dataset(args.input, args.task, args.split, **dict(args.data)) if args.task else args.input
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device = args.device or (accelerator and torch.device(accelerator.type, int(os.getenv("LOCAL_RANK", "0"))))
+        bit_depth = settings.pop("bit_depth", None)
         source = RegionSource.from_pretrained(args.source or DEFAULT_SOURCE, **{"device": device, **settings})
-        store = extract_regions(source, images, args.output, shard=args.shard, num_shards=args.num_shards)
+        store = extract_regions(
+            source, images, args.output, shard=args.shard, num_shards=args.num_shards, bit_depth=bit_depth
+        )
     return {"store": args.output, "images": len(store), "source": store.fingerprint, "unreadable": store.unreadable}
 
 

@@ -125,3 +125,23 @@ def test_layers_are_left_out_only_when_that_is_asked_for(tmp_path):
     shallow.config.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="more layers than the 1"):
         vlp_hf.load(tmp_path)
+
+
+def test_a_setting_that_nothing_reads_is_refused(tmp_path):
+    _, processor = saved(tmp_path)
+    calls = {
+        "hiden_size": lambda: tiny.create("vilt", hiden_size=8),
+        "do_resize": lambda: vlp_hf.VinVLImageProcessor(do_resize=False),
+        "do_normalize": lambda: transformers.AutoProcessor.from_pretrained(tmp_path, do_normalize=False),
+        "padding": lambda: processor(tiny.images()[0], "a star", padding="left"),
+        "private": lambda: processor.save_pretrained(tmp_path, private=True),
+    }
+    for name, call in calls.items():
+        with pytest.raises(InputError, match=name):
+            call()
+
+
+def test_label2id_and_a_pipelines_torch_dtype_take_effect(tmp_path):
+    saved(tmp_path)
+    assert vlp_hf.load(tmp_path, label2id={"two": 0, "red": 1})[0].config.id2label == {0: "two", 1: "red"}
+    assert vlp_hf.pipeline("vqa", tmp_path, torch_dtype="bfloat16").model.dtype == torch.bfloat16

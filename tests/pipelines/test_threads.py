@@ -69,3 +69,9 @@ def test_threads_take_turns_on_mps():
         network.register_forward_hook(lambda *_: device.release())
     pipe.device, pipe.forward = torch.device("mps"), pipe._forward  # the tensors stay on the CPU
     assert at_once(lambda: pipe(image, "a star", num_workers=1)) == [expected] * THREADS
+
+
+@pytest.mark.parametrize("option", [{"revision": "other"}, {"device_map": "cpu"}, {"tokenizer": "other"}])
+def test_an_option_that_a_loaded_model_would_ignore_is_refused(option):
+    with pytest.raises(vlp_hf.InputError, match=min(option)):
+        vlp_hf.pipeline(model=tiny.create("vilt", "vqa")[0], **option)

@@ -73,7 +73,10 @@ def compare_models(
     device, scoring = ranks.join(), scoring | {"source": source}
     entries = {name: Entry() for name in names}
     for name, entry in entries.items():
-        entry.add(str(tasks[name]), name, evaluate(name, **scoring_for(name, scoring)))
+        own = dict(scoring_for(name, scoring))
+        if tasks[name] != "retrieval" and "retrieval" in tasks.values():  # it is meant for the others
+            own.pop("shortlist", None)
+        entry.add(str(tasks[name]), name, evaluate(name, **own))
         options = data_options_for(name, source, scoring.get("data_options") or {})
         # All processes load the example together, and one is timed alone.
         example = _first_example(str(tasks[name]), scoring | {"data_options": options})

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 _TRUNK = ("text_embeddings.", "visual_embedder.", "encoder.", "modalities.", "text_tower.")
 _TRAINING_ONLY = ("mask_token", "num_loss_calls", "num_steps")
 _LOADER_OPTIONS = ("dtype", "torch_dtype", "attn_implementation")
-_UNSUPPORTED_OPTIONS = ("state_dict", "gguf_file", "generation_config", "adapter_name", "disable_mmap")
+_UNSUPPORTED_OPTIONS = ("state_dict", "gguf_file", "generation_config", "adapter_name", "disable_mmap", "key_mapping")
 
 
 class FusionPreTrainedModel(HubModel, PreTrainedModel):
@@ -218,6 +218,8 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     @classmethod
     def _configure(cls, checkpoint: Checkpoint, kwargs: dict[str, Any]) -> tuple[PreTrainedConfig, dict[str, Any]]:
         settings = dict(checkpoint.settings)
+        if "label2id" in kwargs:
+            kwargs = {"id2label": {index: label for label, index in kwargs["label2id"].items()}} | kwargs
         saved_count = len(settings.get("id2label") or ())
         if checkpoint.task != cls.task or "id2label" in kwargs or kwargs.get("num_labels", saved_count) != saved_count:
             settings.pop("id2label", None)

@@ -72,10 +72,14 @@ def pipeline(task: str | None = None, model: Any = None, processor: Any = None, 
     if model is None and (model := default_model(task)) is None:
         raise InputError(f"No released model for {task} is on the Hub. Name one: pass model=.")
     loading |= kwargs.pop("model_kwargs", None) or {}
+    if "torch_dtype" in kwargs:  # its older name
+        kwargs.setdefault("dtype", kwargs.pop("torch_dtype"))
     loading |= {name: value for name in ("dtype", "device_map") if (value := kwargs.pop(name, None)) is not None}
     if isinstance(model, str | PathLike):
         model, saved_processor = PIPELINES[task].load(model, **loading)
         processor = processor or saved_processor
+    elif idle := {name for name, value in loading.items() if value is not None} - {"dtype"}:
+        raise InputError(f"{min(idle)} has no effect on a model that is already loaded. Pass the model's name.")
     elif (dtype := loading.get("dtype", "auto")) != "auto":
         model = model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
     if "device_map" in loading and not hasattr(model, "hf_device_map"):  # a map onto one device leaves no trace

@@ -40,8 +40,17 @@ class ImageTextMatchingPipeline(MatchingPipeline):
     objective = "match"
     fields = ("image", "text")
 
-    def preprocess(self, items: Sequence[Item]) -> Any:
-        return super().preprocess(items) if zoo.is_fusion_model(self.model) else self.columns(items)
+    def preprocess(self, items: Sequence[Item], truncation: bool = False, max_length: int | None = None) -> Any:
+        if zoo.is_fusion_model(self.model):
+            return super().preprocess(items, truncation, max_length)
+        if max_length is not None:
+            raise InputError("A dual encoder reads texts of one fixed length, so it takes no max_length.")
+        images, texts = self.columns(items)
+        limit = self.model.config.get_text_config().max_position_embeddings
+        longest = max(map(len, self.processor.tokenizer(texts, split_special_tokens=True, verbose=False)["input_ids"]))
+        if longest > limit and not truncation:
+            raise InputError(f"A text has {longest} tokens, and does not fit in {limit}. Pass truncation=True.")
+        return images, texts
 
     def forward(self, inputs: Any, **options: Any) -> Any:
         if zoo.is_fusion_model(self.model):

@@ -77,9 +77,9 @@ class ObjectDetectionPipeline(DetectorPipeline):
         (images,) = inputs
         limits = {} if threshold is None else {"score_threshold": float(threshold)}
         if (source := self._source_for(labels, min_detections=0, max_detections=sys.maxsize, **limits)) is None:
-            return [
-                self._detect(read_image(image), 0.5 if threshold is None else threshold)[:top_k] for image in images
-            ]
+            bit_depth = getattr(self.image_processor, "bit_depth", None)
+            pictures = (read_image(image, bit_depth=bit_depth) for image in images)
+            return [self._detect(picture, 0.5 if threshold is None else threshold)[:top_k] for picture in pictures]
         return [
             _detections(found["scores"].tolist(), found["labels"], found["boxes"].astype(int).tolist())[:top_k]
             for found in source(images)

@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
-from transformers import BaseImageProcessor, BatchFeature
+from transformers import BatchFeature
 
 from vlp_hf.errors import InputError
+from vlp_hf.processing.image_processor import StrictImageProcessor
 from vlp_hf.processing.images import ImageSource, read_image
 
 _PER_DETECTION = ("scores", "boxes", "features", "attributes", "attribute_scores")
@@ -24,11 +25,12 @@ class _Settings(TypedDict, total=False):
     bit_depth: int | None
 
 
-class VinVLDetectorImageProcessor(BaseImageProcessor):
+class VinVLDetectorImageProcessor(StrictImageProcessor):
     """Resizes as the original does, and gives B, G, R levels of 0..255 less `image_mean`, over `image_std`."""
 
     model_input_names = ["pixel_values", "pixel_mask"]
     valid_kwargs = _Settings
+    setting_names = frozenset(_Settings.__annotations__)
 
     def __init__(
         self,

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from PIL import Image
 from torchvision.transforms.v2.functional import InterpolationMode, pil_to_tensor, resize, to_pil_image
-from transformers import BaseImageProcessor, BatchFeature
+from transformers import BatchFeature
 
 from vlp_hf.checkpoints.dual_encoders import DualEncoderConfig
 from vlp_hf.errors import InputError
+from vlp_hf.processing.image_processor import StrictImageProcessor
 from vlp_hf.processing.images import ImageSource, image_key, read_image, size_before_reduction
 
+_ALWAYS_SAVED = ("size", "size_divisor", "image_mean", "image_std", "reduce_large_jpegs")
 
-class PixelImageProcessor(BaseImageProcessor):
+
+class PixelImageProcessor(StrictImageProcessor):
     """Resizes each image within its aspect ratio, normalises it, and pads the batch at the bottom and right.
 
     Args:
@@ -35,14 +38,13 @@ class PixelImageProcessor(BaseImageProcessor):
     image_mean: Sequence[float]
     image_std: Sequence[float]
     reduce_large_jpegs = True
-    optional_settings = frozenset({"do_center_crop", "resample", "bit_depth"})  # saved only where they are given
+    setting_names = frozenset({*_ALWAYS_SAVED, "do_center_crop", "resample", "bit_depth"})
     do_center_crop = False
     bit_depth: int | None = None
     resample: int = Image.Resampling.BICUBIC
 
     def __init__(self, **settings: Any) -> None:
-        names = ("size", "size_divisor", "image_mean", "image_std", "reduce_large_jpegs")
-        defaults = {name: getattr(self, name) for name in names}
+        defaults = {name: getattr(self, name) for name in _ALWAYS_SAVED}
         super().__init__(**defaults | settings)
         size = {"shortest_edge": self.size} if isinstance(self.size, int) else dict(self.size)
         if "shortest_edge" in size:

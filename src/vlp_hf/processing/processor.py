@@ -25,6 +25,8 @@ from vlp_hf.processing.tokenizers import dual_encoder_ids, load_tokenizer, with_
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _COUNTING_BATCH = 10_000
+_PADDINGS = (True, False, "longest", "max_length")
+_TRUNCATIONS = (True, False, "longest_first", "do_not_truncate")
 _TOWER_FOLDER = "text_tower"
 
 
@@ -68,7 +70,7 @@ class FusionProcessor(ProcessorMixin):
             images: one image for all texts, one per text, or for visual reasoning a list of images per text. An image
                 that recurs is processed once, and `image_index` then gives each text's image.
             text: one text for all images, one per image, or None for captioning.
-            padding: "max_length" pads to `max_length`; anything else pads to the longest text.
+            padding: "max_length" pads to `max_length`; otherwise texts are padded to the longest, as tensors need.
             truncation: False makes an over-long text an error.
             read_mask: whether "[MASK]" in the text is the mask token. No other control token can be typed.
             max_positions: a text that does not fit in `max_length` may take this many tokens, and tags give way to it.
@@ -137,6 +139,10 @@ class FusionProcessor(ProcessorMixin):
     ) -> dict[str, Tensor]:
         """Build `[CLS] text [SEP] tags [SEP]`. `word_ids` numbers each row's words, with -1 for all else."""
         max_length = max_length or self.max_length
+        if padding not in _PADDINGS or truncation not in _TRUNCATIONS:
+            raise InputError(f"padding must be one of {_PADDINGS}, and truncation one of {_TRUNCATIONS}.")
+        if max_length < 3:
+            raise InputError(f"max_length must leave room for [CLS], a word and [SEP]; got {max_length}.")
         first, separator = Token(self.tokenizer.cls_token_id), Token(self.tokenizer.sep_token_id)
         tokenize: Callable = self._tokenize_around_masks if read_mask else self._tokenize
         limit = max_positions or max_length
@@ -229,6 +235,8 @@ class FusionProcessor(ProcessorMixin):
         return settings | {"auto_map": remote_code.auto_map("AutoProcessor")}
 
     def save_pretrained(self, save_directory: str | PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> Any:
+        if kwargs and not push_to_hub:
+            raise InputError(f"{min(kwargs)} has no effect without push_to_hub=True.")
         files = super().save_pretrained(save_directory)
         if self._tower_tokenizer is not None:
             self._tower_tokenizer.save_pretrained(Path(save_directory, _TOWER_FOLDER))
@@ -277,7 +285,7 @@ class FusionProcessor(ProcessorMixin):
         for name in settings.keys() & inspect.signature(type(self).__init__).parameters.keys():
             setattr(self, name, settings.pop(name))
         current = vars(self.image_processor)
-        if unknown := settings.keys() - current.keys() - self.image_processor.optional_settings:
+        if unknown := settings.keys() - self.image_processor.setting_names:
             raise InputError(f"{type(self).__name__} has no setting {min(unknown)}.")
         self.image_processor = type(self.image_processor)(**current | settings)
         return self

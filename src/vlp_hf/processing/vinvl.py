@@ -10,10 +10,11 @@ import numpy as np
 import torch
 import xxhash
 from torch.nn.utils.rnn import pad_sequence
-from transformers import BaseImageProcessor, BatchFeature, PreTrainedTokenizerBase
+from transformers import BatchFeature, PreTrainedTokenizerBase
 
 from vlp_hf.checkpoints import split_hub_options
 from vlp_hf.errors import InputError
+from vlp_hf.processing.image_processor import StrictImageProcessor
 from vlp_hf.processing.images import image_key, read_image
 from vlp_hf.processing.pixels import as_list
 from vlp_hf.processing.processor import FusionProcessor
@@ -26,14 +27,14 @@ def _is_regions(image: Any) -> TypeGuard[Any]:
     return isinstance(image, Mapping) and "features" in image
 
 
-class VinVLImageProcessor(BaseImageProcessor):
+class VinVLImageProcessor(StrictImageProcessor):
     """Pads the vectors of each image's first `max_regions` regions.
 
     An image is what a `RegionSource` returns, or `{"features": (regions, 2054), "labels": [tag, ...]}`.
     """
 
     model_input_names = ["region_features", "region_mask"]
-    optional_settings = frozenset({"bit_depth"})  # saved only where they are given
+    setting_names = frozenset({"max_regions", "bit_depth"})
     bit_depth: int | None = None  # of raw images of wide integers
 
     def __init__(self, max_regions: int = 50, **settings: Any) -> None:

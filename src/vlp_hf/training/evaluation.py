@@ -29,13 +29,19 @@ class Evaluation(Section):
     rerank_weight: Annotated[float, pydantic.Field(ge=0, le=1)] | Literal["tune"] | None = None  # or the model's
     folds: pydantic.PositiveInt = 1  # retrieval: 5 gives COCO's 1K protocol
 
+    def check_task(self, task: str) -> None:
+        given = self.model_dump(exclude_defaults=True)
+        if task != "retrieval" and (name := next((name for name in given if name != "batch_size"), None)):
+            raise InputError(f"{name} is for retrieval, and has no effect on {task}. Remove it.")
+
     def check_split(self, split: str | None) -> None:
         if self.rerank_weight == "tune" and "test" in (split or "").lower():
             raise InputError(f"rerank_weight is tuned on validation data, not on {split}. Give it a value.")
 
 
 def predict_answers(model: Any, processor: Any, rows: Rows, options: Evaluation) -> Answers:
-    pipe = VisualQuestionAnsweringPipeline(model, processor, device=model.device)
+    as_in_training = {"truncation": True, "max_length": processor.max_length_for(model.config)}
+    pipe = VisualQuestionAnsweringPipeline(model, processor, device=model.device, **as_in_training)
 
     def answer(share: Any) -> Iterable[dict[str, Any]]:
         results = pipe(iter(share), top_k=1, batch_size=options.batch_size)

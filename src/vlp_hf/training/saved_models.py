@@ -14,7 +14,7 @@ from vlp_hf.modeling.speedups import optimized
 from vlp_hf.training import mistakes, ranks
 from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.predictions import Choices, Scores
-from vlp_hf.training.rows import Rows, load_evaluation_set, with_regions
+from vlp_hf.training.rows import Rows, counting_truncation, load_evaluation_set, with_regions
 from vlp_hf.training.tasks import detection
 from vlp_hf.training.tasks.fusion import TASKS
 from vlp_hf.training.trained_rows import count_trained, data_options_for
@@ -62,6 +62,9 @@ def evaluate(
     if open_checkpoint(name_or_path).model_type == VinVLDetectorConfig.model_type:
         if submission is not None or optimize or task not in (None, "detection"):
             raise InputError(f"{name_or_path} is a detector, which has no other task, speed-up or submission file.")
+        given = options.model_dump(exclude_defaults=True) | {"dtype": dtype != "auto", "wrong_images": wrong_images}
+        if idle := [name for name, value in given.items() if value]:
+            raise InputError(f"{name_or_path} is a detector, on which {idle[0]} has no effect.")
         return detection.evaluate(str(name_or_path), source, split, max_images, **data_options or {})
     device = ranks.join()
     model, processor = zoo.load(name_or_path, task, dtype=dtype)
@@ -70,6 +73,9 @@ def evaluate(
         raise InputError(f"{name_or_path} has no head to evaluate. Fine-tune it first.")
     if submission is not None and task not in ("vqa", "reasoning", "captioning"):
         raise InputError(f"The task {task} has no submission file.")
+    if gqa and (submission is None or task != "vqa"):
+        raise InputError("gqa is the format of a VQA model's submission file, and has no other effect.")
+    options.check_task(task)
     if wrong_images and task != "vqa":
         raise InputError(f"--wrong-images is for vqa, not {task}.")
     model = _ready_to_score(model.to(device), options, optimize)
@@ -81,11 +87,11 @@ def evaluate(
         require_room(Path(predictions), len(rows))
     if report is not None and task == "vqa" and not any(rows.column("answers")):
         raise InputError("These rows have no answers, so there are no mistakes to report. Use --predictions.")
-    with remembering_features():
+    with remembering_features(), counting_truncation(rows, processor, model.config) as truncated:
         predicted = TASKS[task].predict(model, processor, rows, options)
         misled = TASKS[task].predict(model, processor, rows.with_wrong_images(), options) if wrong_images else None
 
-    results: Scores = {"examples": len(rows)}
+    results: Scores = {"examples": len(rows), **truncated}
     if (count := count_trained(name_or_path, rows.dataset)) is not None:
         results["trained_on"] = count
     is_main = ranks.rank() == 0

@@ -54,6 +54,7 @@ def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, Evaluation, dict[s
     require_known(start.config | start.new.config, config_fields, "model.config")
     options = Evaluation.parse(recipe.evaluation, "evaluation")
     options.check_split(data.eval_split)
+    options.check_task(recipe.task)
     if recipe.task != "vqa" and (data.answers or data.fresh_answers or data.min_answer_count > 1):
         raise InputError(f"Recipe key data: {recipe.task} has no answers. Remove the settings that are about them.")
     return start, data, options, _collator_options(TASKS[recipe.task], recipe.collator)
