@@ -104,7 +104,8 @@ def test_a_head_of_another_kind_of_fusion_starts_afresh(before, after, tmp_path)
 
 
 def test_quantisers_find_the_encoders_layers():
-    model, _ = tiny.create("vilt", "vqa", quantization_config={"quant_method": "bitsandbytes"})
+    config = vlp_hf.ViLTConfig(**tiny.ENCODER, vocab_size=9, quantization_config={"quant_method": "bitsandbytes"})
+    model = vlp_hf.ViLTForQuestionAnswering(config)
     assert {type(layer) for layer in model.model.encoder.modules() if isinstance(layer, nn.Linear)} == {nn.Linear}
 
 

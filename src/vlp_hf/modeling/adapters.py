@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def complete_adapter(model: "FusionPreTrainedModel", name: str, config: "PeftConfig") -> None:
     """Called once peft has added the adapter `name`. peft knows a head only by transformers' names for one."""
-    config.save_pretrained = _ConfigSaver(config, model.config, model.task, model.find_processor())
+    vars(config)["save_pretrained"] = _ConfigSaver(config, model.config, model.task, model.find_processor())
     is_new = not config.inference_mode and config.auto_mapping is None  # a saved one holds what it holds
     if is_new and hasattr(config, "modules_to_save"):
         _train_heads(model, name, config)
@@ -59,7 +59,7 @@ class _ConfigSaver:
     processor: ProcessorMixin | None
 
     def __call__(self, folder: str | PathLike[str], **options: Any) -> None:
-        type(self.adapter_config).save_pretrained(self.adapter_config, folder, **options)
+        type(self.adapter_config).save_pretrained(self.adapter_config, str(folder), **options)
         if any(Path(folder).glob("model*.safetensors")):  # the config there is that model's
             return
         config = self.config.from_dict(self.config.to_dict() | {TASK_SETTING: self.task})

@@ -162,7 +162,8 @@ class FusionPipeline(BatchPipeline):
         return cls.from_pretrained(name_or_path, **kwargs), None  # the model finds its processor, if it is needed
 
     def preprocess(self, items: Sequence[Item], truncation: bool = False, max_length: int | None = None) -> Any:
-        return self.encode(*self.columns(items), truncation=truncation, max_length=max_length)
+        images, texts = self.columns(items)
+        return self.encode(images, texts, truncation, max_length)
 
     def encode(
         self, images: Sequence[Any], texts: str | Sequence[str], truncation: bool = False, max_length: int | None = None

@@ -20,7 +20,7 @@ class ImageCaptioningPipeline(FusionPipeline):
     host_inputs = ()
     more_options = OPTION_NAMES
 
-    def preprocess(self, items: Sequence[Item], prompt: str = "") -> Any:
+    def preprocess(self, items: Sequence[Item], prompt: str = "") -> Any:  # type: ignore[override]
         (images,) = self.columns(items)
         return self.encode(images, prompt)
 

@@ -31,6 +31,6 @@ def label_in(cell: Any, num_labels: int) -> int:
     cell = as_plain(cell)
     classes = {str(label): label for label in range(num_labels)} | _TRUTHS
     label = classes.get(cell.strip().lower()) if isinstance(cell, str) else cell
-    if label not in range(num_labels):
+    if label is None or label not in range(num_labels):
         raise InputError(f"A label must be true, false or a whole number below {num_labels}, not {cell!r}.")
     return int(label)

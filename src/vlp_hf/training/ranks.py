@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from accelerate import PartialState
@@ -43,7 +43,7 @@ def wait() -> None:
 @cache
 def _patient_group(world: "distributed.ProcessGroup") -> "distributed.ProcessGroup":
     """The processes of `world`, on the CPU. Its own timeout is minutes, and a download or extraction may take hours."""
-    return distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    return cast("distributed.ProcessGroup", distributed.new_group(backend="gloo", timeout=_PATIENCE))
 
 
 @contextmanager
