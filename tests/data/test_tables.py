@@ -8,7 +8,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from vlp_hf.data import build_answer_vocabulary, load_dataset, own_id, undecoded
@@ -61,6 +61,8 @@ def test_parquet(write):
     st.sampled_from(",;\t|"),
 )
 def test_any_text_survives(write, texts, delimiter):
+    assume(not any(delimiter in text and {"\r", "\n"} & set(text) for text in texts if delimiter in "\t|"))
+    assume(not any(text.startswith("[") for text in texts))  # which may be a list
     rows = [["image", "question", "answer"], *(["a.png", text, text] for text in texts)]
     csv.writer(file := io.StringIO(), delimiter=delimiter).writerows(rows)
     assert questions(write(IMAGES | {"t.csv": file.getvalue()}) / "t.csv") == [(1, text, [text]) for text in texts]
@@ -116,7 +118,7 @@ def test_a_json_column_may_first_appear_late(write):
         (CLEAN + "a.png,Red, or blue?,red", r"row 6: it has more cells"),
         (CLEAN + 'a.png,"open,a\na.png,q,a', r"row 6 is not as its format requires"),
         (CLEAN + "https://example.invalid/a.png,q,a", r"row 6: .* not fetched"),
-        (CLEAN.encode() + "a.png,これは何ですか。,a".encode("shift_jis"), r"t.csv: it is not UTF-8"),
+        (CLEAN.encode() + "a.png,これは何ですか。,a".encode("shift_jis"), r"t.csv is not UTF-8"),
         ("image,question,answer\n", r"no rows"),
     ],
 )

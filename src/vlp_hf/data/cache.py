@@ -18,7 +18,8 @@ from vlp_hf.data.schema import Row
 from vlp_hf.errors import InputError
 from vlp_hf.writing import draft_file
 
-_ROWS_PER_BATCH = 10_000
+_ROWS_PER_BATCH = 500  # more rows would outlive the collector's young generations, and set off full collections
+_BATCHES_PER_WRITE = 40  # opening a table touches a part of each chunk, so they are few
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -60,10 +61,12 @@ def saved_file(content: bytes) -> Path:
 def saved_table(rows: Iterable[Row], features: datasets.Features) -> datasets.Dataset:
     """The rows as a memory-mapped table. Equal rows give the same file and fingerprint."""
     rows, schema = iter(rows), features.arrow_schema
+    lists = iter(lambda: list(islice(rows, _ROWS_PER_BATCH)), [])
+    batches = (pa.RecordBatch.from_pylist(each, schema) for each in lists)
     with _draft() as draft:
         with pa.ipc.new_stream(str(draft), schema) as writer:
-            while batch := list(islice(rows, _ROWS_PER_BATCH)):
-                writer.write_batch(pa.RecordBatch.from_pylist(batch, schema))
+            while chunk := list(islice(batches, _BATCHES_PER_WRITE)):
+                writer.write_batch(pa.concat_batches(chunk))
         with draft.open("rb") as file:
             path = _folder("tables") / f"{hashlib.file_digest(file, 'sha1').hexdigest()}.arrow"
         if not path.exists():

@@ -28,7 +28,7 @@ class _Entry(NamedTuple):
 
     @property
     def folder(self) -> str:
-        return str(self).rpartition("/")[0]
+        return f"{self.archive}/{self.member.rpartition('/')[0]}"
 
     @property
     def places(self) -> list[str]:
@@ -110,11 +110,12 @@ class Files:
     @cached_property
     def _index(self) -> dict[str, list[_Entry]]:
         """The entries by name, and by folder and name, as many sets call every picture alike."""
-        index = defaultdict(list)
+        index, root = defaultdict(list), self.root.name
         for entry in self._entries:
-            paths = ("/".join(f"{self.root.name}/{place}".split("/")[-2:]) for place in entry.places)
-            for key in {_key(entry.name), *map(_key, paths)}:
-                index[key].append(entry)
+            name = _key(entry.name)
+            index[name].append(entry)
+            for folder in {f"{root}/{place}".rsplit("/", 2)[-2] for place in entry.places}:
+                index[f"{_composed(folder)}/{name}"].append(entry)
         return index
 
     @cached_property

@@ -4,12 +4,15 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
+from itertools import groupby, islice
 from pathlib import Path
 
 from vlp_hf.data.files import Files
 from vlp_hf.data.pictures import Picture, picture_at
 from vlp_hf.data.splits import shared_start, split_kind
 from vlp_hf.errors import InputError
+
+_PATHS_TRIED = 10_000
 
 
 class ImageFinder:
@@ -24,7 +27,7 @@ class ImageFinder:
 
     def __init__(self, folder: Path, files: Files, all_paths: Callable[[], Iterable[str]], is_given: bool) -> None:
         self._folder, self._files, self._all_paths, self._is_given = str(folder), files, all_paths, is_given
-        self.picture = lru_cache(maxsize=2**16)(self._picture)
+        self.picture = lru_cache(maxsize=256)(self._picture)
 
     def _picture(self, path: str, name: object, split: str) -> Picture:
         """The picture at `path`, for a row of `split`. `name` is the set's id for it."""
@@ -34,14 +37,12 @@ class ImageFinder:
         picture = picture_at(os.path.normpath(os.path.join(self._folder, path)), name)  # noqa: PTH118
         if picture.found:
             return picture
-        file = self._files.at(path)
-        if file is None and not self._is_in_place:
-            file = self._files.find(path, split) or self._moved(path)
+        file = self._files.at(path) if self._is_in_place else self._files.find(path, split) or self._moved(path)
         return picture_at(file, name) if file else picture
 
     @cached_property
     def _is_in_place(self) -> bool:
-        paths = map(_normalized, self._all_paths())
+        paths = (_normalized(path) for path, _ in islice(groupby(self._all_paths()), _PATHS_TRIED))
         return any(os.path.isfile(os.path.join(self._folder, path)) or self._files.at(path) for path in paths)  # noqa: PTH113, PTH118
 
     @cached_property

@@ -17,13 +17,12 @@ from vlp_hf.data.files import Files
 from vlp_hf.data.image_finder import ImageFinder
 from vlp_hf.data.options import Options
 from vlp_hf.data.pictures import Picture, picture_at
-from vlp_hf.data.text_files import as_file, read_text
+from vlp_hf.data.text_files import open_text
 from vlp_hf.errors import InputError
 
 Record = TypeVar("Record")
 Position = tuple[object, int | None]  # a file, and a row of it counted from 1
 
-_MAX_HELD_BYTES = 2**24  # a larger file is read a line at a time
 _ANNOTATION_FOLDERS = {"annotations", "karpathy", "questions"}
 MALFORMED = (ValueError, TypeError, IndexError, AttributeError, SyntaxError, OSError, csv.Error, yaml.YAMLError)
 
@@ -119,8 +118,7 @@ class Source:
     def lines(self, path: Path) -> Generator[str, None, None]:
         """The lines of a text file that are not blank."""
         self.position = (path, None)
-        is_large = path.stat().st_size > _MAX_HELD_BYTES
-        with path.open(encoding="utf-8-sig") if is_large else as_file(read_text(path)) as file:
+        with open_text(path) as file:
             yield from (line.rstrip("\r\n") for line in self.each(path, file) if line.strip())
 
     def each(self, origin: object, records: Iterable[Record]) -> Iterator[Record]:
@@ -157,7 +155,7 @@ class Source:
         except RecursionError as error:
             raise InputError(f"{self.place} is nested too deeply to be data. Check the file.") from error
         except UnicodeError as error:
-            raise InputError(f"{self.position[0]} is not UTF-8 text. Save it as UTF-8.") from error
+            raise InputError(f"{self.position[0]} is not UTF-8 text throughout. Save it as UTF-8.") from error
         except KeyError as error:
             raise InputError(f"{self.place}: {error} is missing. Add it, or remove the row.") from error
         except MALFORMED as error:

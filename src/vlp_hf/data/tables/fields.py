@@ -33,7 +33,8 @@ class Fields:
         self._finder = source.image_finder(folder, files, self._image_paths)
 
     def check_length(self, cells: Cells) -> None:
-        if surplus := [cell for cell in cells[len(self._table.header) :] if not is_empty(cell)]:
+        surplus = cells[len(self._table.header) :]
+        if surplus and not all(map(is_empty, surplus)):
             raise InputError(
                 f"it has more cells than the header: {surplus!r}. Put quotes around text with a delimiter."
             )

@@ -1,6 +1,7 @@
 """Files and `datasets` objects as tables: a header, and rows of cells."""
 
 import csv
+import io
 import re
 import warnings
 import zipfile
@@ -21,7 +22,7 @@ from vlp_hf.data.schema import undecoded
 from vlp_hf.data.source import Source
 from vlp_hf.data.tables.cells import as_text, is_empty, parse_json
 from vlp_hf.data.tables.headers import fields_in
-from vlp_hf.data.text_files import as_file, read_text
+from vlp_hf.data.text_files import open_text, read_text
 from vlp_hf.errors import InputError
 
 Cells = Sequence[Any]
@@ -138,38 +139,50 @@ def _workbook(source: Source, path: Path) -> list[Table]:
 
 def _delimited(source: Source, path: Path) -> list[Table]:
     """The delimiter is the one with which the opening rows give the best header."""
-    opening = read_text(path)[:_OPENING_CHARACTERS]
+    with open_text(path) as file:
+        opening = file.read(_OPENING_CHARACTERS)
 
     def fit(delimiter: str) -> tuple[int, bool]:
-        rows = csv.reader(as_file(opening), delimiter=delimiter, skipinitialspace=True)
+        rows = csv.reader(io.StringIO(opening, newline=""), delimiter=delimiter, skipinitialspace=True)
         return max((_fit(source, cells) for cells in islice(rows, _OPENING_ROWS)), default=(0, False))
 
     delimiter = max(_DELIMITERS, key=fit)
-    return [_from_grid(source, path, lambda: _split(read_text(path), delimiter))]
+    # Spaces after a delimiter belong to the cell, unless they hide its opening quote.
+    skips_spaces = re.search(rf'{re.escape(delimiter)} +"(?!")', opening) is not None
+
+    def grid() -> Iterator[Cells]:
+        with open_text(path) as file:
+            if delimiter in ",;":
+                yield from csv.reader(file, delimiter=delimiter, skipinitialspace=skips_spaces, strict=True)
+            else:
+                yield from _split_with_stray_quotes(file, delimiter)
+
+    return [_from_grid(source, path, grid)]
 
 
-def _split(text: str, delimiter: str) -> Iterator[Cells]:
-    if delimiter in ",;":
-        # Spaces after a delimiter belong to the cell, unless they hide its opening quote.
-        return csv.reader(as_file(text), delimiter=delimiter, skipinitialspace=f'{delimiter} "' in text, strict=True)
-    if '"' not in text:
-        return csv.reader(as_file(text), delimiter=delimiter)
-    return _split_with_stray_quotes(text, re.escape(delimiter))
-
-
-def _split_with_stray_quotes(text: str, mark: str) -> Iterator[Cells]:
+def _split_with_stray_quotes(lines: Iterator[str], delimiter: str) -> Iterator[Cells]:
     """Tabs and bars are often written with no quoting, where the `csv` module lets one quote swallow many rows.
 
     Here quotes count only if they enclose a whole cell, and not both a delimiter and a line break.
     """
+    mark = re.escape(delimiter)
+    open_cell = re.compile(rf'(?:^|[{mark}\r\n])"(?:[^"{mark}]|"")*+\Z')
     quoted = rf'"((?:[^"{mark}]|"")*+|(?:[^"\r\n]|"")*+)"'
-    cells = []
-    for match in re.finditer(rf"(?:{quoted}|([^{mark}\r\n]*))(?:({mark})|\r\n?|\n|\Z)", text):
-        inside_quotes, bare, delimiter = match.groups()
-        cells.append(bare if inside_quotes is None else inside_quotes.replace('""', '"'))
-        if not delimiter:
-            yield cells
-            cells = []
+    cell = re.compile(rf"(?:{quoted}|([^{mark}\r\n]*))(?:({mark})|\r\n?|\n|\Z)")
+    for text in lines:
+        if '"' not in text:
+            yield text.rstrip("\r\n").split(delimiter)
+            continue
+        while len(text) < _OPENING_CHARACTERS and open_cell.search(text) and (line := next(lines, "")):
+            text += line
+        cells: list[str] = []
+        for match in cell.finditer(text):
+            inside_quotes, bare, goes_on = match.groups()
+            if match[0] or cells:  # and not the empty match at the end
+                cells.append(bare if inside_quotes is None else inside_quotes.replace('""', '"'))
+            if cells and not goes_on:
+                yield cells
+                cells = []
 
 
 def _from_grid(source: Source, path: Path, grid: Callable[[], Iterable[Cells]], part: str = "") -> Table:
@@ -181,8 +194,10 @@ def _from_grid(source: Source, path: Path, grid: Callable[[], Iterable[Cells]], 
 
     def rows() -> Iterator[Cells]:
         for cells in islice(source.each(origin, grid()), place + 1, None):
-            if not all(map(is_empty, cells)):
-                yield cells if len(cells) >= len(header) else [*cells, *[""] * (len(header) - len(cells))]
+            if len(cells) < len(header):
+                cells = [*cells, *[""] * (len(header) - len(cells))]
+            if not (is_empty(cells[0]) and all(map(is_empty, cells))):
+                yield cells
 
     return Table(path, header, rows, part)
 

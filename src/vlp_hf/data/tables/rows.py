@@ -56,9 +56,10 @@ def table_parts(
         for number, cells in enumerate(table.rows()):
             try:
                 fields.check_length(cells)
-                if place is not None and (cell := split_name(cells[place])) not in splits:
+                cell = "" if place is None else split_name(cells[place])
+                if cell not in splits:
                     raise EmptyCell("split")
-                if place is None or splits[cell] == split:
+                if splits[cell] == split:
                     yield from _rows(source, fields, cells, f"{name or 'train'}-{number}", folder_split, needs_answers)
             except EmptyCell:
                 if source.options.missing_images != "skip":

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from vlp_hf.data.splits import split_kind
+from vlp_hf.data.tables.cells import is_empty
 from vlp_hf.data.tables.formats import Table
 from vlp_hf.data.tables.headers import naming_advice, plain
 from vlp_hf.errors import InputError
@@ -18,7 +19,7 @@ _OR_NONE = "If it does not, use split=none."
 
 
 def split_name(cell: Any) -> str:
-    return "" if cell is None or cell != cell else answer_key(str(cell))
+    return "" if is_empty(cell) else answer_key(str(cell))
 
 
 def find_split_column(table: Table, used: Collection[int]) -> int | None:
