@@ -41,7 +41,7 @@ def parse(model_arguments: type = ModelArguments) -> tuple[Any, DataArguments, T
 
 def load_for_answers(name_or_path: str, rows: Any) -> tuple[Any, Any]:
     """A VQA model with one output for each answer that it knew, and each that `rows` add."""
-    answers = dict.fromkeys([*known_answers(name_or_path), *vlp_hf.data.build_answer_vocabulary(rows)])
+    answers = vlp_hf.data.build_answer_vocabulary(rows, known=known_answers(name_or_path))
     return vlp_hf.load(name_or_path, "vqa", id2label=dict(enumerate(answers)))
 
 

@@ -14,7 +14,7 @@ rows = data_args.load("vqa")
 model, processor = load_for_answers(model_args.model_name_or_path, rows)
 collator = vlp_hf.QuestionAnsweringCollator(processor, model.config)
 
-adapted = get_peft_model(model, LoraConfig(r=8, target_modules=["query", "value"], modules_to_save=["answer_head"]))
+adapted = get_peft_model(model, LoraConfig(r=8, target_modules=["query", "value"]))
 adapted.print_trainable_parameters()
 Trainer(adapted, training_args, collator, rows).train()
 

@@ -5,8 +5,10 @@ import pytest
 import tiny
 import torch
 import transformers
+from training import runs
 
 import vlp_hf
+from vlp_hf.training import Trainer
 
 LABELS = {0: "cat", 1: "dog", 2: "bird", 3: "fish"}
 TARGETS = ["query", "value"]
@@ -90,3 +92,20 @@ def test_a_bare_adapter_takes_the_rest_from_its_base_and_is_never_applied_twice(
     tuned.merge_and_unload().save_pretrained(folder)
     with pytest.raises(vlp_hf.InputError, match="both a whole model and an adapter"):
         vlp_hf.load(folder)
+
+
+def test_our_trainer_resumes_an_adapter_to_the_same_weights(tmp_path):
+    base = saved_base(tmp_path)
+
+    def trained(checkpoint=None):
+        torch.manual_seed(0)
+        model, processor = vlp_hf.load(base, "vqa", id2label=dict(enumerate(tiny.ANSWERS)))
+        adapted = peft.get_peft_model(model, peft.LoraConfig(target_modules=TARGETS))
+        settings = {"max_steps": 2, "save_strategy": "steps", "save_steps": 1, "label_smoothing_factor": 0.1}
+        collator = vlp_hf.QuestionAnsweringCollator(processor, model.config)
+        Trainer(adapted, runs.arguments(tmp_path / "run", **settings), collator, tiny.rows("vqa")).train(checkpoint)
+        return adapted.eval(), processor(tiny.images()[0], "a star")
+
+    (whole, inputs), (resumed, _) = trained(), trained(tmp_path / "run" / "checkpoint-1")
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
+    assert_same_logits(vlp_hf.load(tmp_path / "run" / "checkpoint-2")[0], whole, inputs)

@@ -111,7 +111,7 @@ def test_quantisers_find_the_encoders_layers():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the mapped files from /proc")
 def test_no_file_stays_mapped_on_windows_which_could_not_replace_it(tmp_path, monkeypatch):
-    model, _ = saved(tmp_path / "model", task="retrieval", contrastive_weight=1)
+    model, _ = saved(tmp_path / "model")
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
         loaded = type(model).from_pretrained(tmp_path / "model")
@@ -146,3 +146,20 @@ def test_label2id_and_a_pipelines_torch_dtype_take_effect(tmp_path):
     saved(tmp_path)
     assert vlp_hf.load(tmp_path, label2id={"two": 0, "red": 1})[0].config.id2label == {0: "two", 1: "red"}
     assert vlp_hf.pipeline("vqa", tmp_path, torch_dtype="bfloat16").model.dtype == torch.bfloat16
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of the files that this process writes")
+def test_a_save_onto_a_full_disk_says_so_and_leaves_the_old_model(tmp_path):
+    import resource
+
+    saved(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    other, _ = tiny.create("vilt", "captioning")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(InputError, match=r"^Cannot write .* free space.*$"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+            other.save_pretrained(tmp_path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

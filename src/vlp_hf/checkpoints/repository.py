@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import HFValidationError, HTTPError, RepositoryNotFoundError, RevisionNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers.utils import cached_file
@@ -63,7 +63,7 @@ class Repository:
         """The local path of a file, or None if the repository has none of that name."""
         try:
             path = cached_file(self.name, filename, _raise_exceptions_for_missing_entries=False, **self.hub_options)
-        except (OSError, HFValidationError) as error:
+        except (OSError, HFValidationError, HTTPError) as error:
             raise self._failure(error) from error
         return None if path is None else Path(path)
 

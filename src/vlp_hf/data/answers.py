@@ -1,7 +1,7 @@
 """The answers that a question-answering head chooses from."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from datasets import Dataset
 
@@ -24,8 +24,11 @@ def answer_key_for(dataset: Dataset) -> Callable[[str], str]:
     return str if _EXACT in dataset.info.description else answer_key
 
 
-def build_answer_vocabulary(dataset: Dataset, min_count: int = 1) -> list[str]:
-    """The answers given at least `min_count` times, each as most often typed: commonest first, ties in text order."""
+def build_answer_vocabulary(dataset: Dataset, min_count: int = 1, known: Sequence[str] = ()) -> list[str]:
+    """The answers given at least `min_count` times, each as most often typed: commonest first, ties in text order.
+
+    The answers that a model has `known` so far come before them, in their own order and spelling.
+    """
     key = answer_key_for(dataset)
     typed = Counter(answer for answers in column_values(dataset, "answers") for answer in answers)
     counts = Counter[str]()
@@ -35,4 +38,6 @@ def build_answer_vocabulary(dataset: Dataset, min_count: int = 1) -> list[str]:
     answers = [answer for answer, count in counts.items() if count >= min_count]
     if not answers:
         raise InputError(f"No answer is given {min_count} times or more. Lower min_count, or use a split with answers.")
-    return sorted(answers, key=lambda answer: (-counts[answer], answer))
+    known_keys = set(map(key, known))
+    new = [answer for answer in answers if key(answer) not in known_keys]
+    return [*known, *sorted(new, key=lambda answer: (-counts[answer], answer))]

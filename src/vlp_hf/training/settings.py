@@ -1,5 +1,6 @@
 """YAML files of settings that extend one another, by path or by the name of a shipped one."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -90,7 +91,7 @@ class _Loader(yaml.SafeLoader):
 def _construct_text(loader: _Loader, node: yaml.ScalarNode) -> str:
     """No shell expands the `~` of a path in a file, or after `data.source=`."""
     text = loader.construct_scalar(node)
-    return str(Path(text).expanduser()) if text.startswith(("~/", "~\\")) else text
+    return str(Path(text).expanduser()) if text.startswith(("~/", f"~{os.sep}")) else text
 
 
 _Loader.add_constructor("tag:yaml.org,2002:str", _construct_text)

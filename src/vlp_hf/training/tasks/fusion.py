@@ -12,7 +12,6 @@ from vlp_hf import zoo
 from vlp_hf.checkpoints import known_answers
 from vlp_hf.checkpoints.answers import read_answers
 from vlp_hf.data import build_answer_vocabulary
-from vlp_hf.data.answers import answer_key_for
 from vlp_hf.errors import InputError
 from vlp_hf.processing import collators
 from vlp_hf.processing.randaugment import RandAugment
@@ -101,10 +100,7 @@ def _answers(start: ModelSection, data: DataSection, rows: Rows) -> list[str]:
     if data.answers:
         return read_answers(data.answers)
     known = known_answers(start.checkpoint) if start.checkpoint and not data.fresh_answers else []
-    key = answer_key_for(rows.dataset)
-    known_keys = set(map(key, known))
-    answers = build_answer_vocabulary(rows.dataset, data.min_answer_count)
-    return [*known, *(answer for answer in answers if key(answer) not in known_keys)]
+    return build_answer_vocabulary(rows.dataset, data.min_answer_count, known)
 
 
 def _collator_options(task: Task, given: dict[str, Any]) -> dict[str, Any]:
