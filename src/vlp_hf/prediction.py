@@ -27,7 +27,9 @@ def predict_files(pipe: Any, names: Sequence[str], texts: Sequence[str]) -> list
     if (len(pipe.fields) > 1) != bool(texts):
         raise InputError(f"The task is {pipe.task}: {'drop' if texts else 'add'} --question or --text.")
     if pipe.task == RETRIEVAL:
-        return rank_gallery(pipe, [{"text": text} for text in texts], {image: image for image in images})
+        rows = rank_gallery(pipe, [{"text": text} for text in texts], {image: image for image in images})
+        report_errors(rows)
+        return rows
     if "images" in pipe.fields:
         size = pipe.model.config.num_images
         if len(images) % size:
@@ -54,14 +56,18 @@ def in_chunks(work: Callable[[Any], list[Row]], items: Sequence[Any], size: int)
 
 
 def predict_items(pipe: Any, items: list[Row]) -> list[Row]:
+    return _answered(lambda some: list(map(_plain, pipe(some))), items)
+
+
+def _answered(answer: Callable[[list[Row]], list[Any]], items: list[Row]) -> list[Row]:
     """Each item with its `predictions`. One that cannot be answered has none, and an `error`."""
     try:
-        return [item | {"predictions": _plain(result)} for item, result in zip(items, pipe(items), strict=True)]
+        return [item | {"predictions": result} for item, result in zip(items, answer(items), strict=True)]
     except InputError as error:
         if len(items) == 1:
             return [items[0] | {"predictions": [], "error": str(error)}]
     middle = len(items) // 2  # halving finds the bad item, and keeps the others in batches
-    return predict_items(pipe, items[:middle]) + predict_items(pipe, items[middle:])
+    return _answered(answer, items[:middle]) + _answered(answer, items[middle:])
 
 
 def report_errors(rows: Sequence[Row]) -> None:
@@ -75,11 +81,12 @@ def report_errors(rows: Sequence[Row]) -> None:
 
 def rank_gallery(pipe: Any, items: list[Row], names: Mapping[str | bytes, str]) -> list[Row]:
     """For each item's text, the best of the images in `names`, by name."""
-    results = pipe([item["text"] for item in items], list(names))
-    return [
-        item | {"predictions": [found | {"image": names[found["image"]]} for found in result]}
-        for item, result in zip(items, results, strict=True)
-    ]
+
+    def rank(some: list[Row]) -> list[Any]:
+        results = pipe([item["text"] for item in some], list(names))
+        return [[found | {"image": names[found["image"]]} for found in result] for result in results]
+
+    return _answered(rank, items)
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import gc
 import importlib
+import io
 import json
 import pkgutil
 import sys
@@ -35,12 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    encoding = sys.stdout.encoding or "utf-8"
-    if args.json:
-        text = json.dumps(result, ensure_ascii=not encoding.lower().startswith("utf"))
-    else:
-        text = getattr(args.command, "show", _show)(result)
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    text = json.dumps(result, ensure_ascii=False) if args.json else getattr(args.command, "show", _show)(result)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, which may lack the user's letters
+    print(printable(text))
     return 0
 
 

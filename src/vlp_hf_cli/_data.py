@@ -8,7 +8,7 @@ _NAMES = ("images", "missing_images", "answer_separator", "exact_answers", "box_
 
 def add_table_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """The options that a table needs even if it has no answers."""
-    group = parser.add_argument_group("reading the data (by default, as the model was trained to)")
+    group = parser.add_argument_group("reading the data (a trained model remembers how)")
     group.add_argument("--images", help="the folder or archive of the images, if they lie elsewhere")
     group.add_argument(
         "--columns",

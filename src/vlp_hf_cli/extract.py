@@ -4,6 +4,8 @@ import argparse
 import os
 from typing import Any
 
+from vlp_hf_cli._data import add_data_options, data_options
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", help="a folder of images, a data set, a TSV file to import or a store to export")
@@ -16,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", **pairs, help="settings of the source, or labels, sizes or fingerprint of an import")
     parser.add_argument("--task", help="read the input as a data set of captions, vqa, reasoning or detection")
     parser.add_argument("--split", help="only this split of the data set")
-    parser.add_argument("--data", **pairs, help="options of the data set, such as images=FOLDER")
+    parser.add_argument("--data", **pairs, help="options of the data set, such as size=100 for scenes")
+    add_data_options(parser)
     parser.add_argument("--shard", type=int, default=os.getenv("RANK", "0"), help="this process's share, from 0")
     parser.add_argument("--num-shards", type=int, default=os.getenv("WORLD_SIZE", "1"), help="of how many processes")
     parser.add_argument("--device", help="where the source runs (default: the accelerator, if there is one)")
@@ -44,9 +47,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from vlp_hf.errors import InputError
     from vlp_hf.processing.regions import DEFAULT_SOURCE
 
-    settings = dict(args.set)
-    if (args.to_tsv or args.from_tsv) and (args.task or args.split or args.data or args.device):
-        raise InputError("--task, --split, --data and --device are for extraction, and have no effect on TSV files.")
+    settings, options = dict(args.set), dict(args.data) | data_options(args)
+    if (args.to_tsv or args.from_tsv) and (args.task or args.split or options or args.device):
+        raise InputError("--task, --split, --device and data options have no effect on TSV files.")
     if args.to_tsv:
         if settings:
             raise InputError(f"An export has no setting {min(settings)!r}.")
@@ -57,9 +60,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             raise InputError(f"An import has no setting {min(unknown)!r}. Choose from: labels, sizes, fingerprint.")
         store = import_tsv(args.input, args.output, **settings)
     else:
-        if not args.task and (args.split or args.data):
-            raise InputError("--split and --data are for a data set. Name its --task too.")
-        images = load_dataset(args.input, args.task, args.split, **dict(args.data)) if args.task else args.input
+        if not args.task and (args.split or options):
+            raise InputError("--split and data options are for a data set. Name its --task too.")
+        images = load_dataset(args.input, args.task, args.split, **options) if args.task else args.input
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device = args.device or (accelerator and torch.device(accelerator.type, int(os.getenv("LOCAL_RANK", "0"))))
         bit_depth = settings.pop("bit_depth", None)

@@ -135,6 +135,16 @@ def test_a_bad_row_gets_an_error_and_the_rest_are_answered(run):
     assert (good[2], good[-1]) == ("red", "") and good[4] in ("blue", "two")
 
 
+def test_a_damaged_image_stays_out_of_the_gallery(run):
+    for part in tiny.create("vilt", "retrieval"):
+        part.save_pretrained("ranker")
+    Path("cut.png").write_text("no image")
+    write("t.csv", ("image", "captions"), ("cut.png", "a star"), ("a.png", ["a star", "a red circle"]))
+    bad, good = run("predict ranker --table t.csv --task image-text-retrieval")
+    assert "Cannot read" in bad["error"]
+    assert [[found["image"] for found in ranking] for ranking in good["predictions"]] == [["a.png"], ["a.png"]]
+
+
 def test_the_users_own_cells_come_back_unchanged(run):
     header, cells = ["image", "question", "n", "n", "score", "f"], ["a.png", HOSTILE, " 007", "-5", "+1.5e3", "=1+1"]
     write("t.csv", header, cells)

@@ -79,6 +79,15 @@ def test_a_column_with_two_readings_is_refused_until_it_is_settled(write, name, 
     assert len(load_dataset(folder, "captions", columns={"split": None})) == 3
 
 
+def test_the_folders_of_a_tables_images_give_its_splits_only_where_that_is_meant(write):
+    table = "file_name,caption\ntrain/1.png,x\ntest/1.png,y"
+    folder = write({"train/1.png": 1, "test/1.png": 2, "metadata.csv": table, "t.csv": table})
+    with pytest.raises(InputError, match="--columns split=file_name"):
+        load_dataset(folder / "t.csv", "captions")
+    told = captions_by_split(folder / "t.csv", columns={"split": "file_name"})
+    assert captions_by_split(folder) == told == {"train": ["x"], "test": ["y"]}
+
+
 def test_a_table_beats_sidecar_files(write):
     folder = write({"1.png": 1, "1.txt": "0 0.5 0.5 0.1 0.1", "metadata.csv": "file_name,alt\n1.png,a kite"})
     with pytest.raises(InputError, match="no column 'caption'"):

@@ -5,6 +5,7 @@ import shutil
 import sys
 from functools import partial
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +17,7 @@ from training import runs
 
 import vlp_hf
 from vlp_hf.training import Trainer, evaluate, load_recipe, train
+from vlp_hf_cli import main
 
 APPROACHES = ["vilt", "pixel_bert", "vinvl"]
 CASES = {
@@ -166,3 +168,16 @@ def test_data_parallel_is_avoided_or_refused(tmp_path):
 
 def test_the_others_wait_for_the_main_process_beyond_their_groups_timeout(tmp_path):
     assert runs.launch(2, runs.wait_for_a_slow_main_process, tmp_path) == [[0, 1], [0, 1]]
+
+
+def test_processes_share_the_rows_of_a_table(tmp_path):
+    for part in tiny.create("vilt", "vqa"):
+        part.save_pretrained(tmp_path / "model")
+    tiny.images()[0].save(tmp_path / "a.png")
+    (tmp_path / "t.csv").write_text("\n".join(["image,question", *(f"a.png,{text}" for text in ["", *tiny.TEXTS])]))
+    command = ["predict", str(tmp_path / "model"), "--table", str(tmp_path / "t.csv"), "--batch-size=1", "--output"]
+    assert main([*command, str(tmp_path / "one.csv")]) == 0
+    assert runs.launch(2, main, [*command, str(tmp_path / "two.csv")]) == [0, 0]
+    one, two = (pd.read_csv(tmp_path / name) for name in ("one.csv", "two.csv"))
+    pd.testing.assert_frame_equal(one, two, atol=1e-5)
+    assert two["prediction"].notna().sum() == 4

@@ -8,7 +8,12 @@ import pydantic
 
 from vlp_hf.errors import InputError
 
-TABLE_OPTIONS = ("columns", "answer_separator", "box_format")  # those that no public format has a use for
+TABLE_OPTIONS = (
+    "columns",
+    "answer_separator",
+    "exact_answers",
+    "box_format",
+)  # of no use to a public format
 
 
 class Options(pydantic.BaseModel):
@@ -17,7 +22,7 @@ class Options(pydantic.BaseModel):
     images: Path | None = None
     missing_images: Literal["error", "skip", "keep"] = "error"
     columns: dict[str, str | Sequence[str] | None] = {}
-    answer_separator: str | None = pydantic.Field(None, min_length=1)
+    answer_separator: str | None = pydantic.Field(default=None, min_length=1)
     exact_answers: bool = False
     box_format: Literal["xywh", "xyxy"] | None = None
     answers: Path | None = None
@@ -37,7 +42,7 @@ class Options(pydantic.BaseModel):
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
         """Refuse any of these options that was given, as it would have no effect."""
-        if given := [name for name in names if getattr(self, name)]:
+        if given := [name for name in names if name in self.model_fields_set and getattr(self, name) != {}]:
             raise InputError(f"the option {given[0]} has no effect, as {reason}. Leave it out.")
 
 

@@ -156,6 +156,9 @@ class Source:
             raise InputError(f"{self.place} is nested too deeply to be data. Check the file.") from error
         except UnicodeError as error:
             raise InputError(f"{self.position[0]} is not UTF-8 text throughout. Save it as UTF-8.") from error
+        except json.JSONDecodeError as error:
+            near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
+            raise InputError(f"{self.place} is not JSON near {near!r} ({error}). Correct it.") from error
         except KeyError as error:
             raise InputError(f"{self.place}: {error} is missing. Add it, or remove the row.") from error
         except MALFORMED as error:

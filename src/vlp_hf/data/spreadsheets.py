@@ -91,7 +91,7 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Cells]) ->
 
 def _excel_value(value: Any) -> Any:
     """What Excel cannot hold exactly becomes text, with control characters in its own escape."""
-    if isinstance(value, int | float | Decimal) and abs(value) < _MAX_EXCEL_INTEGER:
+    if isinstance(value, int | float | Decimal) and abs(float(value)) < _MAX_EXCEL_INTEGER:
         return value
     if value is None or (isinstance(value, date | time) and getattr(value, "tzinfo", None) is None):
         return value

@@ -102,7 +102,7 @@ def _stream(data: DataSection, task: str) -> IterableDataset:
 
 
 def _load(source: Any, task: str, split: str, options: dict[str, Any], keep_missing: bool) -> Dataset:
-    policy = {"missing_images": "keep"} if keep_missing and source != "scenes" else {}
+    policy: dict[str, Any] = {"missing_images": "keep"} if keep_missing and source != "scenes" else {}
     dataset = load_dataset(source, task, split, **policy | options)
     if policy and isinstance(dataset.features.get("image"), RegionColumn):  # only images are skipped
         paths = set(column_values(dataset, "image", "path"))

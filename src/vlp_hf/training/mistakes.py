@@ -47,7 +47,7 @@ def write_report(path: Path, choices: Choices, scores: Scores, model: str, data:
     confusions = Counter((expected(row), row.prediction) for row in mistakes)
 
     shown = Counter[tuple[str, str]]()
-    worst = []
+    worst: list[GradedRow] = []
     for row in mistakes:
         shown[expected(row), row.prediction] += 1
         if shown[expected(row), row.prediction] <= _MAX_OF_ONE_CONFUSION and len(worst) < _NUM_MISTAKES:

@@ -1,5 +1,6 @@
 """One table as splits of a task's rows."""
 
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -7,13 +8,13 @@ from pathlib import Path
 from vlp_hf.data.files import Files
 from vlp_hf.data.schema import Row, detection_row, truth
 from vlp_hf.data.source import Source
-from vlp_hf.data.splits import join_spellings, standard_name
+from vlp_hf.data.splits import standard_name
 from vlp_hf.data.tables.boxes import read_boxes, require_sized
-from vlp_hf.data.tables.cells import EmptyCell
+from vlp_hf.data.tables.cells import EmptyCell, is_empty
 from vlp_hf.data.tables.fields import Fields
 from vlp_hf.data.tables.formats import Cells, Table
 from vlp_hf.data.tables.headers import FIELDS, naming_advice
-from vlp_hf.data.tables.split_column import find_split_column, split_name
+from vlp_hf.data.tables.split_column import split_column
 from vlp_hf.errors import InputError
 
 Part = tuple[str, Callable[[], Iterable[Row]]]
@@ -37,46 +38,35 @@ def table_parts(
     fields = Fields(source, table, required_fields(source, name), folder, files)
     if source.task == "detection" and not source.options.box_format:
         require_sized(cells[fields.columns["objects"][0]] for cells in table.rows())
-    place = _split_column(source, table, fields)
-    if place is None:
-        splits = {"": name or "train"}
-    else:
-        splits = join_spellings(dict.fromkeys(filter(None, (split_name(cells[place]) for cells in table.rows()))))
-        is_held_out = standard_name(name or "") in ("validation", "test")
-        is_settled = column_wins or "split" in source.options.columns
-        if is_held_out and not is_settled and "train" in map(standard_name, splits):
-            raise InputError(
-                f"its path says {name!r}, but the column {table.header[place]!r} marks rows as train. Does that column "
-                f"give the split? {naming_advice('split', table.header[place])} If it does not, use split=none."
-            )
+    column = split_column(source, table, fields.columns, name)
+    splits = column.splits if column else {"": name or "train"}
+    is_held_out = standard_name(name or "") in ("validation", "test")
+    is_settled = column_wins or "split" in source.options.columns
+    if column and is_held_out and not is_settled and "train" in map(standard_name, splits.values()):
+        title = table.header[column.place]
+        raise InputError(
+            f"its path says {name!r}, but the column {title!r} marks rows as train. Does that column give the split? "
+            f"{naming_advice('split', title)} If not, use split=none."
+        )
 
     def rows(split: str) -> Iterator[Row]:
-        folder_split = split if name or place is not None else ""
+        folder_split = split if name or column else ""
         needs_answers = "answers" in required_fields(source, split)
         for number, cells in enumerate(table.rows()):
             try:
                 fields.check_length(cells)
-                cell = "" if place is None else split_name(cells[place])
+                cell = column.read(cells[column.place]) if column else ""
                 if cell not in splits:
                     raise EmptyCell("split")
                 if splits[cell] == split:
                     yield from _rows(source, fields, cells, f"{name or 'train'}-{number}", folder_split, needs_answers)
-            except EmptyCell:
+            except EmptyCell as error:
                 if source.options.missing_images != "skip":
-                    raise
+                    filled = [cell for cell in cells if not is_empty(cell)]
+                    raise InputError(f"{error} The row holds {reprlib.repr(filled)}.") from error
                 source.skip("with an empty cell", source.place)
 
     return [(split, partial(rows, split)) for split in dict.fromkeys(splits.values() or ["train"])]
-
-
-def _split_column(source: Source, table: Table, fields: Fields) -> int | None:
-    if (source.defaults.columns | source.options.columns).get("split", "") is None:
-        return None
-    if "split" in fields.columns:
-        return fields.columns["split"][0]
-    place = find_split_column(table, {place for places in fields.columns.values() for place in places})
-    source.position = (table.path, None)
-    return place
 
 
 def _rows(source: Source, fields: Fields, cells: Cells, row_id: str, split: str, needs_answers: bool) -> list[Row]:

@@ -27,6 +27,7 @@ from vlp_hf.training.recipe import Recipe, Section, require_known
 from vlp_hf.training.rows import Rows, load_evaluation_set
 from vlp_hf.training.sampling import ImageGroupSampler
 from vlp_hf.training.seeds import data_seed
+from vlp_hf.training.trained_rows import count_trained
 
 # Extraction settings keep a few good regions. Average precision is measured, as usual, on the whole ranking.
 _SCORING_SETTINGS = {
@@ -159,7 +160,9 @@ def evaluate(
     config = saved.model.config
     labels, attributes = (Vocabulary(list(names.values())[1:]) for names in (config.id2label, config.id2attribute))
     rows = Rows(relabel(dataset, labels, attributes if attributes.names else None)).of_first_images(max_images)
-    return {"examples": len(rows), **score(saved.model, saved.image_processor, rows)}
+    count = count_trained(name_or_path, rows.dataset)
+    trained_on = {} if count is None else {"trained_on": count}
+    return {"examples": len(rows), **trained_on, **score(saved.model, saved.image_processor, rows)}
 
 
 def score(model: Any, image_processor: VinVLDetectorImageProcessor, rows: Rows) -> dict[str, float]:
