@@ -19,6 +19,6 @@ nav:
   - your-photos.md
   - Approaches: [vilt.md, pixel-bert.md, vinvl.md, detector.md, regions.md]
   - Using a model: [pipelines.md, models.md, checkpoints.md, hub.md, pictures.md, speed.md, export.md]
-  - Training: [data.md, training.md, compute.md, retrieval.md, metrics.md]
+  - Training: [tables.md, data.md, training.md, compute.md, evaluating.md, retrieval.md, metrics.md]
   - Comparing: [comparing.md, results.md]
   - The code: [architecture.md, adding-an-approach.md, api.md]
