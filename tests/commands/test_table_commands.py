@@ -72,7 +72,7 @@ def test_a_run_holds_rows_out_and_remembers_how_it_read_them(run):
 def test_scored_rows_that_were_trained_on_are_counted(run):
     write("t.csv", ("image", "question", "answer"), ("a.png", "what", "red"))
     write("u.csv", ("image", "question", "answer"), ("a.png", "What", "red"), ("a.png", "why", "red"))
-    results = run(f"{TRAIN} data.source=t.csv data.eval_source=u.csv")
+    results = run(f"{TRAIN} data.source=t.csv data.eval_source=u.csv data.eval_split=validation")
     assert (results["eval_examples"], results["eval_trained_on"]) == (2, 1)
     assert "run was trained on 1 of the 2 rows" in run("compare model run --data u.csv")["table"]
     assert "too few images" in run(f"{TRAIN} data.source=t.csv data.eval_split=validation output_dir=again")

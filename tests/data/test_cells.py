@@ -49,7 +49,11 @@ def test_numbers_gaps_and_text_in_brackets(answers_in, cell, answers):
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [("[red, blue]", "a list or one text"), (np.arange(2000), "cut short"), ("[" * 5000 + "]" * 5000, "too deeply")],
+    [
+        ("[red, blue]", "a list or one text"),
+        (np.arange(2000), "cut short"),
+        ("[" * 500 + "'a'" + "]" * 500, "too deeply"),
+    ],
     ids=["unquoted", "abridged", "nested"],
 )
 def test_a_list_that_cannot_be_read_whole_is_refused(answers_in, cell, message):

@@ -69,6 +69,7 @@ def test_a_column_of_any_name_may_give_the_split(write, title, cells):
     [
         ("t.csv", "is_valid", ["False", "True", "True"], "'is_valid' may mark held-out rows"),
         ("t.csv", "topic", ["train", "test", "bus"], "'topic' may give the split"),
+        ("t.csv", "subset", ["seen", "unseen", "seen"], "'subset' may give the split"),
         ("test.csv", "split", ["train", "val", "val"], "its path says 'test', but the column 'split'"),
     ],
 )

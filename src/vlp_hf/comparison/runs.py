@@ -160,7 +160,9 @@ class Planner:
     def _trial(self, variation: str, seed: int, run: Run) -> Trial:
         data = run.recipe.data
         source = data.get("eval_source") or data.get("source")
-        split = data.get("eval_split", None if data.get("eval_source") else "validation")
+        split = data.get("eval_split", "validation")
+        if data.get("eval_source") and split == "validation":  # so that a lone table is scored whole
+            split = None
         scoring = {"source": source, "split": split, "data_options": data.get("options")}
         scoring = merge(scoring, self._resolved(self.study.scoring.get(run.recipe.task, {}), self._path))
         require_known(scoring, _SCORING_KEYS)

@@ -82,7 +82,8 @@ def _named_evaluation_set(data: DataSection, task: str) -> Dataset | None:
     """None where the validation rows are yet to be taken from the training rows, or none are wanted."""
     is_named = "eval_split" in data.model_fields_set
     if data.eval_source:
-        return load_scored_split(data.eval_source, task, data.eval_split if is_named else None, data.options)
+        split = None if data.eval_split == "validation" else data.eval_split  # so that a lone table is scored whole
+        return load_scored_split(data.eval_source, task, split, data.options)
     if data.source is None or data.eval_split is None or not (is_named or data.wants_validation):
         return None
     if data.train_split == "all" and data.wants_validation:  # which includes any validation split

@@ -11,6 +11,7 @@ from vlp_hf.errors import InputError
 
 parse_json = json.JSONDecoder(parse_float=Decimal).decode  # so that 1.50 stays as it was typed
 
+_MAX_DEPTH = 100
 _STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 # The end of a value, and the space before a next one: NumPy writes no commas.
 _VALUE_END = re.compile(rf"({_STRING}|[\w.)\]}}])(\s++(?=[^,:)\]}}]))?", re.DOTALL)
@@ -53,6 +54,8 @@ def as_list(cell: Any, is_plural: bool, separator: str | None = None) -> list[An
 
 def parse_literal(text: str) -> Any:
     """The list or record that `text` spells, or None if it spells none."""
+    if "[" * _MAX_DEPTH in text:
+        raise InputError("a cell is nested too deeply to be data. Check the file.")
     try:
         return parse_json(text)
     except ValueError:

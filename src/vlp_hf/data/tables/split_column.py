@@ -13,7 +13,8 @@ from vlp_hf.data.tables.headers import naming_advice, plain
 from vlp_hf.errors import InputError
 from vlp_hf.spelling import answer_key
 
-_LIKELY_TITLE = re.compile(r".*split.*|(data|sub)?set(name|type)?|partition|phase|stage|fold|usage|mode|group")
+_SPLIT_TITLE = re.compile(r".*split.*|(sub)?set(name|type)?|partition")
+_LIKELY_TITLE = re.compile(f"{_SPLIT_TITLE.pattern}|dataset|phase|stage|fold|usage|mode|group")
 _FLAG_TITLE = re.compile(r"(is|in|for)?(train(ing)?|val(id|idation)?|test|eval|h[eo]ldout)(set)?")
 _FLAGS = {"true", "false", "1", "0", "yes", "no", "x"}
 _MAX_SPLITS = 12  # a column with more values holds something else
@@ -82,7 +83,7 @@ def _find_by_values(source: Source, table: Table, used: Collection[int]) -> int 
             )
         if (any(kinds) and _LIKELY_TITLE.fullmatch(plain(title))) or (all(kinds) and len(set(kinds)) > 1):
             found.append(place)
-        elif len(set(kinds) - {None}) > 1:
+        elif len(set(kinds) - {None}) > 1 or (len(values) > 1 and _SPLIT_TITLE.fullmatch(plain(title))):
             raise InputError(f"the column {title!r} may give the split. {naming_advice('split', title)} {_OR_NONE}")
     if len(found) > 1:
         first, second = (table.header[place] for place in found[:2])
