@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Twice, as only a command's own parser can take its options and other arguments in any order.
     args = _parser().parse_known_args(words)[0].parser.parse_intermixed_args(words[1:])
     with _without_collection():
+        from huggingface_hub.errors import HTTPError
+
         from vlp_hf.errors import InputError
 
     try:
@@ -33,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             result = args.command.run(args)
     except (InputError, OSError) as error:
         _complain(error)
+        return 1
+    except HTTPError as error:
+        _complain(f"The connection to the Hub failed: {error}. Check the network, and run the command again.")
         return 1
     except KeyboardInterrupt:
         return 130

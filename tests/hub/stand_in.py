@@ -26,6 +26,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.revisions = {}  # (repo, branch or commit) -> files by path
         self.refused = set()  # repos, or file names, that answer 403
+        self.dropped = False  # whether every connection is closed without an answer
         self.requests = []
 
     def files(self, repo, revision="main"):
@@ -66,6 +67,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = f"{self.command} {unquote(urlsplit(self.path).path)}"
         self.server.requests.append(request)
+        if self.server.dropped:
+            return None
         for name, pattern in self.routes.items():
             if match := re.fullmatch(pattern, request):
                 fields = {key: value for key, value in match.groupdict().items() if value is not None}

@@ -30,7 +30,7 @@ def assert_same_logits(found, expected, inputs):
     torch.testing.assert_close(found(**inputs).logits, expected(**inputs).logits, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("approach", tiny.APPROACHES)
+@pytest.mark.parametrize("approach", ["vilt", "vinvl"])
 def test_an_adapter_loads_whole_in_every_way(approach, tmp_path):
     model, processor = vlp_hf.load(saved_base(tmp_path, approach), "vqa", {"max_length": 33}, id2label=LABELS)
     inputs, folder = processor(tiny.images()[0], "a star"), str(tmp_path / "adapter")

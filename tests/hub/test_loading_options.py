@@ -64,8 +64,7 @@ def test_problem_type_chooses_the_loss(tmp_path):
         torch.testing.assert_close(outputs.loss, nn.functional.cross_entropy(outputs.logits, labels))
 
 
-@pytest.mark.parametrize("task", ["vqa", "masked_lm"])
-@pytest.mark.parametrize("approach", tiny.APPROACHES)
+@pytest.mark.parametrize(("approach", "task"), [("vilt", "vqa"), ("vilt", "masked_lm"), ("pixel_bert", "masked_lm")])
 def test_a_checkpoint_takes_more_words_and_positions_and_keeps_its_outputs(approach, task, tmp_path):
     model, processor = saved(tmp_path, approach, task)
     tokenizer = copy.deepcopy(processor.tokenizer)

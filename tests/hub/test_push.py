@@ -212,3 +212,10 @@ def test_a_wrong_name_a_broken_cache_and_no_connection_are_told_apart(hub, tmp_p
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match=r"^Cannot download me/model.*HF_HUB_OFFLINE\.$"):
         vlp_hf.load("me/model")
+
+
+def test_a_command_names_a_broken_connection_in_one_line(hub, tmp_path, capsys):
+    hub.dropped = True
+    settings = f"output_dir={tmp_path / 'run'} data.options.size=2 data.eval_split=null training.push_to_hub=true"
+    assert main(["train", "scenes/vilt", *settings.split()]) == 1
+    assert "The connection to the Hub failed" in capsys.readouterr().err.splitlines()[-1]

@@ -116,7 +116,7 @@ def test_evaluation_over_processes_neither_repeats_nor_drops_a_row(tmp_path):
         data__sets={"full": {"options": {"size": 8}, "min_instances": 0}, "round": None, "pointed": None}
     )
     train(load_recipe("detector/scenes", detector + sets))
-    calls += [(score, tmp_path / "detector", "scenes")]
+    calls += [(partial(evaluate, split="train", data_options={"size": 7}), tmp_path / "detector", "scenes")]
     first, second = runs.launch(2, runs.each, *calls)
     assert first == second == [function(*arguments) for function, *arguments in calls]
 

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 def complete_adapter(model: "FusionPreTrainedModel", name: str, config: "PeftConfig") -> None:
     """Called once peft has added the adapter `name`. peft knows a head only by transformers' names for one."""
-    vars(config)["save_pretrained"] = _ConfigSaver(config, model.config, model.task, model.find_processor())
+    saver = _ConfigSaver(config, model.config, model.task, model.find_processor())
+    config.save_pretrained = saver  # type: ignore[method-assign, assignment]
     is_new = not config.inference_mode and config.auto_mapping is None  # a saved one holds what it holds
     if is_new and hasattr(config, "modules_to_save"):
         _train_heads(model, name, config)
