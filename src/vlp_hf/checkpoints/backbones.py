@@ -39,7 +39,7 @@ def _from_timm(repository: Repository, image_size: int | None, changes: dict[str
     is_saved_by_user = Path(repository.name).is_dir() or described["hf_hub_id"].partition("/")[0] != "timm"
     arguments = (repository.config().get("model_args", {}) if is_saved_by_user else {}) | changes
     settings = {"backbone": described["architecture"], "image_mean": described["mean"], "image_std": described["std"]}
-    size = {}
+    size: dict[str, Any] = {}
     if has_fixed_size(described["architecture"]):
         own_size = arguments.pop("img_size", described["input_size"])
         own_side = own_size if isinstance(own_size, int) else own_size[-1]

@@ -34,8 +34,8 @@ def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, floa
     """
     if not zoo.is_fusion_model(model):
         embedder = ClipEmbedder(model, processor)
-        parts = {"visual": lambda: embedder.embed_images([image]), "fusion": lambda: embedder.embed_texts([text])}
-        return _costs_of(parts, list(model.parameters()))
+        towers = {"visual": lambda: embedder.embed_images([image]), "fusion": lambda: embedder.embed_texts([text])}
+        return _costs_of(towers, list(model.parameters()))
     source = getattr(processor, "region_source", None)
     if source is not None:
         source.to(model.device)

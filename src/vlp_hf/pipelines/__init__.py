@@ -52,8 +52,8 @@ def register_pipelines() -> None:
             default = name and {"model": (name, "main")}
             PIPELINE_REGISTRY.register_pipeline(task, pipeline_class, pipeline_class, default, "multimodal")
     detectors = transformers.AutoModelForObjectDetection, transformers.AutoModelForZeroShotObjectDetection
-    default = {"model": (default_model("region-features"), "main")}
-    PIPELINE_REGISTRY.register_pipeline("region-features", RegionFeaturesPipeline, detectors, default, "image")
+    released = {"model": (default_model("region-features"), "main")}
+    PIPELINE_REGISTRY.register_pipeline("region-features", RegionFeaturesPipeline, detectors, released, "image")
     PIPELINE_REGISTRY.task_aliases.update(_ALIASES)
     # transformers 5 refuses the names of the tasks that it removed, even once they are registered again.
     for task in (*PIPELINES, *_ALIASES):

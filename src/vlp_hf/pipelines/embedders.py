@@ -16,6 +16,7 @@ from vlp_hf.modeling.feature_cache import digest
 from vlp_hf.modeling.int8 import Int8Linear
 from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.images import read_image
+from vlp_hf.processing.tokenizers import encode_for_dual_encoder
 
 DEFAULT_SHORTLIST = 16
 
@@ -98,9 +99,7 @@ class ClipEmbedder(Embedder):
 
     def _texts(self, texts: list[str]) -> Tensor:
         limit = self.model.config.get_text_config().max_position_embeddings
-        # SigLIP reads the last position, so it must see the padding that it was trained with.
-        options = {"padding": "max_length", "truncation": True, "max_length": limit, "split_special_tokens": True}
-        inputs = self.processor.tokenizer(texts, **options, return_tensors="pt").to(self.model.device)
+        inputs = encode_for_dual_encoder(self.processor.tokenizer, texts, limit).to(self.model.device)
         return _unit(self.model.get_text_features(**inputs))
 
     def _images(self, sources: list[Any]) -> Tensor:

@@ -21,17 +21,13 @@ from vlp_hf.errors import InputError
 from vlp_hf.hub import remote_code
 from vlp_hf.hub.upload import create_repo, upload
 from vlp_hf.processing.pixels import as_list
-from vlp_hf.processing.tokenizers import dual_encoder_ids, load_tokenizer, with_text_bounds
+from vlp_hf.processing.tokenizers import TruncationWarning, encode_for_dual_encoder, load_tokenizer, with_text_bounds
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _COUNTING_BATCH = 10_000
 _PADDINGS = (True, False, "longest", "max_length")
 _TRUNCATIONS = (True, False, "longest_first", "do_not_truncate")
 _TOWER_FOLDER = "text_tower"
-
-
-class TruncationWarning(UserWarning):
-    """Some texts lost their end."""
 
 
 class Token(NamedTuple):
@@ -179,7 +175,9 @@ class FusionProcessor(ProcessorMixin):
         """The texts `(texts, length)` as the dual encoder that the model starts from reads them."""
         if self._tower_tokenizer is None:
             raise InputError("This processor has no dual encoder. Use the one that was made with the model.")
-        return dual_encoder_ids(self._tower_tokenizer, texts, self._tower_tokenizer.model_max_length)
+        return encode_for_dual_encoder(self._tower_tokenizer, texts, self._tower_tokenizer.model_max_length)[
+            "input_ids"
+        ]
 
     def encode_tags(self, images: Sequence[Any], max_length: int | None = None) -> dict[str, Tensor]:
         """Each image's tags alone, for embedding it without a text. Empty for a model that reads no tags."""

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, BatchEncoding, BertTokenizer, PreTrainedTokenizerBase
 
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
+
+
+class TruncationWarning(UserWarning):
+    """Some texts lost their end."""
 
 
 def load_tokenizer(source: Any = None) -> PreTrainedTokenizerBase:
@@ -41,16 +44,15 @@ def with_text_bounds(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerB
     return tokenizer
 
 
-def dual_encoder_ids(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], length: int) -> torch.Tensor:
-    """`(texts, length)`. SigLIP reads the last position, so it must see the padding that it was trained with."""
-    distinct = list(dict.fromkeys(texts))
-    rows = tokenizer(distinct, split_special_tokens=True, verbose=False)["input_ids"]
-    if any(len(row) > length for row in rows):
-        warnings.warn(f"Texts that do not fit in the dual encoder's {length} tokens are truncated.", stacklevel=1)
-    ended = (row if len(row) <= length else [*row[: length - 1], row[-1]] for row in rows)
-    padded = [row + [tokenizer.pad_token_id] * (length - len(row)) for row in ended]
-    of_text = dict(zip(distinct, padded, strict=True))
-    return torch.tensor([of_text[text] for text in texts])
+def encode_for_dual_encoder(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], length: int) -> BatchEncoding:
+    """Tensors `(texts, length)`. SigLIP reads the last position, so it must see the padding that it was trained with."""
+    whole = tokenizer(list(texts), split_special_tokens=True, verbose=False)
+    if not (num_cut := sum(len(row) > length for row in whole["input_ids"])):
+        return tokenizer.pad(whole, padding="max_length", max_length=length, return_tensors="pt")
+    message = f"{num_cut} of {len(texts)} texts do not fit in the dual encoder's {length} tokens, and are truncated."
+    warnings.warn(message, TruncationWarning, stacklevel=1)
+    options = {"padding": "max_length", "truncation": True, "max_length": length, "return_tensors": "pt"}
+    return tokenizer(list(texts), split_special_tokens=True, **options)
 
 
 def word_tokenizer(texts: Iterable[str], piece_length: int | None = None) -> PreTrainedTokenizerBase:

@@ -13,7 +13,7 @@ stages:
       mix: [{source: $sbu}, {source: $conceptual_captions}]
   vqa:
     extends: vinvl/vqa
-    model: {checkpoint: null, approach: vinvl, encoder: google-bert/bert-base-uncased, processor: {region_source: $detector}}
+    model: {checkpoint: null, approach: vinvl, new: {encoder: google-bert/bert-base-uncased}, processor: {region_source: $detector}}
     data: {min_answer_count: 9}
 variations:
   No pretraining: {}
