@@ -175,9 +175,8 @@ class FusionProcessor(ProcessorMixin):
         """The texts `(texts, length)` as the dual encoder that the model starts from reads them."""
         if self._tower_tokenizer is None:
             raise InputError("This processor has no dual encoder. Use the one that was made with the model.")
-        return encode_for_dual_encoder(self._tower_tokenizer, texts, self._tower_tokenizer.model_max_length)[
-            "input_ids"
-        ]
+        tokenizer = self._tower_tokenizer
+        return encode_for_dual_encoder(tokenizer, texts, tokenizer.model_max_length)["input_ids"]
 
     def encode_tags(self, images: Sequence[Any], max_length: int | None = None) -> dict[str, Tensor]:
         """Each image's tags alone, for embedding it without a text. Empty for a model that reads no tags."""

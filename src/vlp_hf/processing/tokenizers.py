@@ -45,7 +45,7 @@ def with_text_bounds(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerB
 
 
 def encode_for_dual_encoder(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], length: int) -> BatchEncoding:
-    """Tensors `(texts, length)`. SigLIP reads the last position, so it must see the padding that it was trained with."""
+    """Tensors `(texts, length)`. SigLIP reads the last position, so it needs the padding that it was trained with."""
     whole = tokenizer(list(texts), split_special_tokens=True, verbose=False)
     if not (num_cut := sum(len(row) > length for row in whole["input_ids"])):
         return tokenizer.pad(whole, padding="max_length", max_length=length, return_tensors="pt")

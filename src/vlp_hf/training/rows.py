@@ -21,7 +21,8 @@ from vlp_hf.data.schema import column_values
 from vlp_hf.data.splits import MissingSplit, standard_name
 from vlp_hf.errors import InputError
 from vlp_hf.processing.images import UnreadableImage, read_image
-from vlp_hf.processing.processor import FusionProcessor, TruncationWarning
+from vlp_hf.processing.processor import FusionProcessor
+from vlp_hf.processing.tokenizers import TruncationWarning
 from vlp_hf.training import ranks
 
 
