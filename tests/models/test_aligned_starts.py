@@ -99,6 +99,13 @@ def test_a_frozen_network_runs_once_an_image_and_is_hashed_once(tmp_path, monkey
     assert sum(images) == 4
     assert sum(count > 1 for count in hashed) == 1
 
+    model.save_pretrained(tmp_path / "model")
+    loaded = vlp_hf.PixelBertForQuestionAnswering.from_pretrained(tmp_path / "model")
+    loaded.model.cache_features(tmp_path)
+    images = aligned.count_images(loaded.model.visual_embedder.tower.network)
+    close(loaded(**inputs).logits, plain)
+    assert not images
+
     tower.network.post_layernorm.bias.add_(1)
     assert not torch.allclose(model(**inputs).logits, plain)
 

@@ -1,5 +1,6 @@
 """The two frozen towers of a dual encoder, whose embeddings of a text and of an image can be compared."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -39,7 +40,7 @@ class Tower(CachingModule):
 
         if (cache := self.active_cache) is None:
             return compute(range(len(inputs)))
-        recipe = f"{type(self).__name__} {sorted(self.config.items())} {precision_on(inputs.device)}"
+        recipe = f"{type(self).__name__} {json.dumps(self.config, sort_keys=True)} {precision_on(inputs.device)}"
         return torch.stack(cache.outputs(self.network, recipe, identities, compute))
 
 

@@ -10,4 +10,4 @@ collator: {mask_probability: 0.4, max_masked: 8}
 optimizer:
   groups:
     - {match: visual_embedder|_head|words, lr_scale: 3}
-training: {per_device_train_batch_size: 60, num_train_epochs: 5, learning_rate: 3e-4}
+training: {per_device_train_batch_size: 60, num_train_epochs: 3, learning_rate: 4e-4}

@@ -1,3 +1,4 @@
 extends: [_small_vqa, vilt/_small]
 output_dir: runs/vilt-small-vqa
-model: {new: {config: {image_size: 128}}}
+model: {new: {config: {image_size: 96}}}
+training: {num_train_epochs: 3}
