@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from vlp_hf import zoo
 from vlp_hf.checkpoints import open_checkpoint
+from vlp_hf.checkpoints.dual_encoders import is_dual_encoder
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
 from vlp_hf.modeling.detector import boxes as box_ops
@@ -48,7 +49,10 @@ def export(name_or_path: str | PathLike[str], output: str | PathLike[str]) -> di
     if not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
         raise InputError("Export needs the onnx extra. In a clone of vlp_hf, run: pip install '.[onnx]'")
     require_empty(Path(output))
-    if open_checkpoint(name_or_path).model_type == VinVLDetectorConfig.model_type:
+    model_type = open_checkpoint(name_or_path).model_type
+    if is_dual_encoder(model_type):
+        raise InputError(f"{name_or_path} is a dual encoder. Export takes a fusion model or VinVL's detector.")
+    if model_type == VinVLDetectorConfig.model_type:
         model = VinVLForObjectDetection.from_pretrained(name_or_path, dtype=torch.float32)
         processor = VinVLDetectorImageProcessor.from_pretrained(name_or_path)
         graphs = _detector_graphs(model)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
+import aligned
 import pytest
 import tiny
 import transformers
@@ -219,3 +220,10 @@ def test_a_command_names_a_broken_connection_in_one_line(hub, tmp_path, capsys):
     settings = f"output_dir={tmp_path / 'run'} data.options.size=2 data.eval_split=null training.push_to_hub=true"
     assert main(["train", "scenes/vilt", *settings.split()]) == 1
     assert "The connection to the Hub failed" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_model_takes_its_dual_encoder_and_open_vocabulary_source_along(hub):
+    model, _ = aligned.create("vinvl", "retrieval")
+    model.push_to_hub("me/aligned")
+    before, after = (vlp_hf.pipeline(model=each)(tiny.images()[0], "a star") for each in (model, "me/aligned"))
+    assert after == approx(before)

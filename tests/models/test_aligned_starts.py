@@ -1,6 +1,7 @@
 """Every approach starts from a dual encoder, and a VQA head knows its answers by their names."""
 
 import aligned
+import peft
 import pytest
 import tiny
 import torch
@@ -199,3 +200,14 @@ def test_running_moments_equal_those_of_all_batches_together(batch_sizes):
     for kind, tokens in enumerate((features[:, 0], features[:, 1:][mask[:, 1:]])):
         close(moments.mean[kind], tokens.mean(0))
         close(moments.variance[kind], tokens.var(0, correction=0))
+
+
+def test_a_lora_adapter_keeps_the_answers_names(tmp_path):
+    model, processor = aligned.create("pixel_bert", "vqa")
+    train(model, processor, tiny.rows("vqa")).save_pretrained(tmp_path / "base")
+    processor.save_pretrained(tmp_path / "base")
+    base, _ = vlp_hf.load(tmp_path / "base", id2label={0: "star", 1: "red"})
+    tuned = train(peft.get_peft_model(base, peft.LoraConfig(target_modules=["query"])), processor, tiny.rows("vqa"))
+    tuned.save_pretrained(tmp_path / "adapter")
+    inputs = tiny.inputs(processor, tiny.rows("vqa"))
+    close(vlp_hf.load(tmp_path / "adapter")[0](**inputs).logits, tuned(**inputs).logits)

@@ -1,5 +1,6 @@
 """Compiled, exported and ONNX graphs give the eager model's outputs."""
 
+import aligned
 import numpy as np
 import onnxruntime
 import pytest
@@ -91,3 +92,11 @@ def test_the_detectors_networks_in_onnx_describe_boxes_as_it_does(kind, tmp_path
     close(found["logits"], expected.logits[0])
     if model.attribute_head is not None:
         close(run("attributes", classes=expected.classes[0], **found)["attribute_logits"], expected.attribute_logits[0])
+
+
+@pytest.mark.parametrize(("approach", "task"), [("pixel_bert", "retrieval"), ("vinvl", "vqa")])
+@torch.no_grad()
+def test_a_model_that_starts_from_a_dual_encoder_is_one_graph(approach, task):
+    model, processor = aligned.create(approach, task)
+    inputs = dict(tiny.inputs(processor, tiny.rows(task)))
+    close(torch.export.export(model, (), inputs).module()(**inputs).logits, model(**inputs).logits)
