@@ -1,5 +1,6 @@
 """Packing, for any mask."""
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,7 +31,9 @@ def test_packed_rows_equal_each_row_alone_without_its_padding(mask, seed, pre_no
             torch.testing.assert_close(whole[row, real], alone.last_hidden_state[0])
 
 
-def test_fast_linear_has_the_outputs_and_gradients_of_the_plain_one():
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")
+def test_fast_linear_has_the_outputs_and_gradients_of_the_plain_one(monkeypatch):
+    monkeypatch.setattr("vlp_hf.modeling.linear.ONEDNN_IS_FASTER", True)
     torch.manual_seed(0)
     layer, inputs = Linear(300, 260), torch.randn(3, 10, 300, requires_grad=True)
     outputs = [layer(inputs[:, ::2]), torch.nn.functional.linear(inputs[:, ::2], layer.weight, layer.bias)]

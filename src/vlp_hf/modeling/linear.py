@@ -7,12 +7,14 @@ from torch import Tensor, nn
 
 _MIN_WEIGHTS = 256 * 256  # below this, the call's overhead outweighs the gain
 _HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+# MKL leaves an AMD processor's AVX-512 unused. Without AVX-512, it is the faster by 10 to 20%.
+ONEDNN_IS_FASTER = _HAS_BOTH_LIBRARIES and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
 class Linear(nn.Linear):
-    """`nn.Linear` on oneDNN for float32. PyTorch defaults to MKL, which runs at half that speed on AMD processors."""
+    """`nn.Linear` that runs float32 on oneDNN where that is faster than PyTorch's default, MKL."""
 
     def forward(self, input: Tensor) -> Tensor:
         if self._prefers_onednn(input):
@@ -22,7 +24,7 @@ class Linear(nn.Linear):
     def _prefers_onednn(self, input: Tensor) -> bool:
         return (
             input.is_cpu
-            and _HAS_BOTH_LIBRARIES
+            and ONEDNN_IS_FASTER
             and not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
             and bool(torch.backends.mkldnn.enabled)
             and input.dtype == torch.float32
