@@ -4,7 +4,7 @@ import inspect
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from os import PathLike
@@ -195,12 +195,13 @@ class FusionPipeline(BatchPipeline):
 
 def _map_ahead(prepare: Callable[[Any], Any], batches: Iterator[Any], num_workers: int) -> Iterator[Any]:
     """`map`, with the next results being made in threads while this one is used."""
+    first = [prepare(batch) for batch in islice(batches, 1)]  # it overlaps nothing, and a new thread costs milliseconds
     with ThreadPoolExecutor(num_workers) as pool:
-        pending: deque[Future] = deque()
+        pending = deque(pool.submit(prepare, batch) for batch in islice(batches, num_workers))
+        yield from first
         for batch in batches:
             pending.append(pool.submit(prepare, batch))
-            if len(pending) > num_workers:
-                yield pending.popleft().result()
+            yield pending.popleft().result()
         yield from (last.result() for last in pending)
 
 
