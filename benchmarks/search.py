@@ -9,10 +9,10 @@ import torch
 from timing import compare
 
 import vlp_hf
-from vlp_hf.pipelines.embedders import embedder_for
-from vlp_hf.pipelines.index import ImageIndex
-from vlp_hf.pipelines.scoring import score_all_pairs, score_pairs
 from vlp_hf.processing.images import image_files
+from vlp_hf.search.embedders import embedder_for
+from vlp_hf.search.index import ImageIndex
+from vlp_hf.search.scoring import score_all_pairs, score_pairs
 
 NUM_PHOTOS, NUM_CAPTIONS, NUM_SAMPLED, NUM_VECTORS = 1000, 5000, 4, 100_000
 

@@ -11,8 +11,8 @@ from unittest import mock
 
 import torch
 
-from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.operations import count_operations, seconds_of
+from vlp_hf.modeling.speedups.linear import Linear
 from vlp_hf.processing.images import image_files
 
 Work = Callable[[], object]

@@ -8,7 +8,7 @@ from vlp_hf.modeling import tasks
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.grid import Grid, image_sizes
-from vlp_hf.modeling.packing import beside
+from vlp_hf.modeling.packing import to_device_of
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.processing.pixels import PixelImageProcessor
 from vlp_hf.processing.processor import FusionProcessor
@@ -30,7 +30,7 @@ class StripEmbedder(nn.Module):
         heights, widths = image_sizes(pixel_values, pixel_mask).T
         grid = Grid.of(torch.stack([heights // self.strip_height, torch.ones_like(heights)], 1), capacity)
         sums = pixel_values.sum(3).unflatten(2, (-1, self.strip_height)).mean(3).mT[:, : grid.mask.shape[1]]
-        means = grid.packing.pack(sums / beside(widths, sums)[:, None, None])
+        means = grid.packing.pack(sums / to_device_of(widths, sums)[:, None, None])
         return grid.tokens(self.projection(means.to(self.projection.weight.dtype)))
 
 

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import vlp_hf
+from vlp_hf import tasks
 from vlp_hf.processing.tokenizers import word_tokenizer
 
 DETECTOR = Path(__file__).parent / "golden" / "vinvl" / "detector_c4"
@@ -16,15 +17,8 @@ TEXTS = ["a red circle", "two small blue squares on the left", "what color is th
 SIZES = [(64, 96), (128, 64), (64, 64), (64, 96)]
 ANSWERS = ["red", "blue", "two"]
 TAGS = list(json.loads((DETECTOR / "labelmap.json").read_text())["label_to_idx"])
-TASKS = ["pretraining", "masked_lm", "vqa", "reasoning", "retrieval", "captioning"]
-COLLATORS = {
-    "pretraining": vlp_hf.PreTrainingCollator,
-    "masked_lm": vlp_hf.MaskedLMCollator,
-    "vqa": vlp_hf.QuestionAnsweringCollator,
-    "reasoning": vlp_hf.VisualReasoningCollator,
-    "retrieval": vlp_hf.RetrievalCollator,
-    "captioning": vlp_hf.CaptioningCollator,
-}
+TASKS = [name for name in tasks.TASKS if name != "detection"]
+COLLATORS = {name: tasks.TASKS[name].collator for name in TASKS}
 ENCODER = {
     "hidden_size": 32,
     "num_hidden_layers": 2,

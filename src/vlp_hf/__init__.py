@@ -3,20 +3,9 @@
 import importlib
 from types import ModuleType
 
-from vlp_hf.detection import (
-    DetectionCollator,
-    DetectorSource,
-    Regions,
-    RegionSource,
-    VinVLDetectorConfig,
-    VinVLDetectorImageProcessor,
-    VinVLDetectorModel,
-    VinVLForObjectDetection,
-    convert_detector,
-    draw_regions,
-    region_vectors,
-)
+from vlp_hf.conversion import convert, convert_detector
 from vlp_hf.errors import InputError
+from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLDetectorModel, VinVLForObjectDetection
 from vlp_hf.modeling.pixel_bert import (
     PixelBertConfig,
     PixelBertForCaptioning,
@@ -61,11 +50,17 @@ from vlp_hf.processing.collators import (
     RetrievalCollator,
     VisualReasoningCollator,
 )
+from vlp_hf.processing.detection_collator import DetectionCollator
+from vlp_hf.processing.detector import VinVLDetectorImageProcessor
+from vlp_hf.processing.drawing import draw_regions
 from vlp_hf.processing.pixel_bert import PixelBertImageProcessor, PixelBertProcessor
 from vlp_hf.processing.randaugment import RandAugment
+from vlp_hf.processing.regions import DetectorSource, Regions, RegionSource, region_vectors
+from vlp_hf.processing.tokenizers import word_tokenizer
 from vlp_hf.processing.vilt import ViLTImageProcessor, ViLTProcessor
 from vlp_hf.processing.vinvl import VinVLImageProcessor, VinVLProcessor
-from vlp_hf.zoo import create, load, register_approach
+from vlp_hf.sources import OpenVocabularySource
+from vlp_hf.zoo import create, load, register_approach, register_detector
 
 __all__ = [
     "CaptioningCollator",
@@ -73,6 +68,7 @@ __all__ = [
     "DetectorSource",
     "InputError",
     "MaskedLMCollator",
+    "OpenVocabularySource",
     "PixelBertConfig",
     "PixelBertForCaptioning",
     "PixelBertForImageTextRetrieval",
@@ -114,6 +110,7 @@ __all__ = [
     "VinVLModel",
     "VinVLProcessor",
     "VisualReasoningCollator",
+    "convert",
     "convert_detector",
     "create",
     "draw_answers",
@@ -127,16 +124,18 @@ __all__ = [
     "region_vectors",
     "register_approach",
     "word_attention",
+    "word_tokenizer",
 ]
 
 register_approach(ViLTPreTrainedModel, ViLTProcessor)
 register_approach(PixelBertPreTrainedModel, PixelBertProcessor)
 register_approach(VinVLPreTrainedModel, VinVLProcessor)
+register_detector()
 register_pipelines()
 
 
 def __getattr__(name: str) -> ModuleType:
     """Import on first use the parts that need `datasets` and `evaluate`."""
-    if name in ("comparison", "data", "metrics", "training"):
+    if name in ("comparison", "data", "evaluation", "metrics", "training"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

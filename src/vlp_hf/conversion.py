@@ -3,13 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+from transformers import PreTrainedModel
+
 from vlp_hf import zoo
-from vlp_hf.checkpoints import open_checkpoint
-from vlp_hf.checkpoints.answers import read_answers
-from vlp_hf.checkpoints.detector import FilePath
-from vlp_hf.detection import convert_detector
+from vlp_hf.checkpoints import Checkpoint
+from vlp_hf.checkpoints.answer_lists import read_answers
+from vlp_hf.checkpoints.detector import FilePath, read_detector
 from vlp_hf.errors import InputError
-from vlp_hf.writing import require_empty
+from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
+from vlp_hf.processing.detector import VinVLDetectorImageProcessor
+from vlp_hf.utils.writing import require_empty
 
 
 def convert(
@@ -19,7 +23,7 @@ def convert(
     labels: FilePath | None = None,
     tokenizer: FilePath | None = None,
     region_source: FilePath | None = None,
-) -> Any:
+) -> PreTrainedModel:
     """Save `source` as safetensors with its processor, and return the model.
 
     Args:
@@ -37,14 +41,39 @@ def convert(
         model, processor = convert_detector(source, config, labels)
     else:
         settings = {"tokenizer": tokenizer} | ({} if region_source is None else {"region_source": region_source})
-        model, processor = zoo.load(source, None, settings, **_answer_settings(source, labels))
+        checkpoint = zoo.fetch_checkpoint(source, {})
+        model, processor = zoo.load(checkpoint, None, settings, **_answer_settings(checkpoint, labels))
     model.save_pretrained(output)
     processor.save_pretrained(output)
     return model
 
 
-def _answer_settings(source: FilePath, labels: FilePath | None) -> dict[str, Any]:
-    checkpoint = open_checkpoint(source)
+def convert_detector(
+    source: FilePath, config: FilePath | None = None, labels: FilePath | None = None
+) -> tuple[VinVLForObjectDetection, VinVLDetectorImageProcessor]:
+    """Read an original `.pth` with its yaml and label map.
+
+    Args:
+        source: the `.pth` file.
+        config: the yaml that it was trained with. The released X152-C4 needs none.
+        labels: its label map. By default it is looked for beside the other two files.
+    """
+    checkpoint = read_detector(source, config, labels)
+    with torch.device("meta"):
+        model = VinVLForObjectDetection(VinVLDetectorConfig(**checkpoint.settings))
+    expected = {key: tuple(tensor.shape) for key, tensor in model.state_dict().items()}
+    found = {key: tuple(tensor.shape) for key, tensor in checkpoint.weights.items()}
+    if wrong := sorted(key for key in expected | found if expected.get(key) != found.get(key)):
+        raise InputError(
+            f"{source} does not fit {config or 'the released X152-C4'} in {len(wrong)} tensors: {wrong[0]} is "
+            f"{found.get(wrong[0], 'absent')}, not {expected.get(wrong[0], 'absent')}. Pass its own yaml with --config."
+        )
+    model.load_state_dict(checkpoint.weights, assign=True)
+    return model.eval(), VinVLDetectorImageProcessor(**checkpoint.image_settings)
+
+
+def _answer_settings(checkpoint: Checkpoint, labels: FilePath | None) -> dict[str, Any]:
+    source = checkpoint.name
     if checkpoint.task != "vqa":
         if labels is not None:
             raise InputError(f"{source} has no answer head, so it takes no --labels.")

@@ -9,7 +9,7 @@ from vlp_hf.comparison import Study, load_study, run_study
 from vlp_hf.data import load_dataset
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines import pipeline
-from vlp_hf.training.settings import merge
+from vlp_hf.utils.yaml_files import merge
 
 _PHOTO = "scene.png"
 _NAMES = {"vilt": "ViLT", "pixel_bert": "Pixel-BERT", "vinvl": "VinVL"}

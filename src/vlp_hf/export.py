@@ -4,19 +4,20 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from vlp_hf import zoo
-from vlp_hf.checkpoints import open_checkpoint
 from vlp_hf.checkpoints.dual_encoders import is_dual_encoder
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
 from vlp_hf.modeling.detector import boxes as box_ops
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
-from vlp_hf.writing import draft_folder, require_empty
+from vlp_hf.processing.processor import FusionProcessor
+from vlp_hf.utils.writing import draft_folder, require_empty
 
 Tensors = dict[str, Tensor]
 
@@ -49,7 +50,8 @@ def export(name_or_path: str | PathLike[str], output: str | PathLike[str]) -> di
     if not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
         raise InputError("Export needs the onnx extra. In a clone of vlp_hf, run: pip install '.[onnx]'")
     require_empty(Path(output))
-    model_type = open_checkpoint(name_or_path).model_type
+    checkpoint = zoo.fetch_checkpoint(name_or_path, {})
+    model_type = checkpoint.model_type
     if is_dual_encoder(model_type):
         raise InputError(f"{name_or_path} is a dual encoder. Export takes a fusion model or VinVL's detector.")
     if model_type == VinVLDetectorConfig.model_type:
@@ -57,7 +59,7 @@ def export(name_or_path: str | PathLike[str], output: str | PathLike[str]) -> di
         processor = VinVLDetectorImageProcessor.from_pretrained(name_or_path)
         graphs = _detector_graphs(model)
     else:
-        model, processor = zoo.load(name_or_path, dtype=torch.float32, merge_ratio=0.0)
+        model, processor = zoo.load(checkpoint, dtype=torch.float32, merge_ratio=0.0)
         zoo.require_trained(model)
         graphs = _fusion_graphs(model, processor)
     with draft_folder(Path(output)) as draft:
@@ -95,13 +97,13 @@ def _write(model: nn.Module, graph: _Graph, path: Path) -> float:
     return error
 
 
-def _fusion_graphs(model: Any, processor: Any) -> Iterator[_Graph]:
+def _fusion_graphs(model: PreTrainedModel, processor: FusionProcessor) -> Iterator[_Graph]:
     """The two samples differ along every axis that is to be dynamic."""
 
     def sample(batch: int, length: int) -> Tensors:
         shape = (batch, model.config.num_images) if model.task == "reasoning" else (batch,)
         index = torch.arange(torch.Size(shape).numel()).view(shape)
-        images = [_sample_image(model, processor, batch) for _ in index.flatten()]
+        images = [processor.random_image(model.config, batch) for _ in index.flatten()]
         texts = ["a " * (place + 1) for place in range(batch)]
         inputs = processor.encode_pairs(texts, images, index, padding="max_length", max_length=length)
         del inputs["word_ids"]
@@ -112,12 +114,6 @@ def _fusion_graphs(model: Any, processor: Any) -> Iterator[_Graph]:
 
     length = processor.max_length_for(model.config)
     yield _Graph("model.onnx", run, sample(5, length - 1), sample(2, length - 2))
-
-
-def _sample_image(model: Any, processor: Any, variant: int) -> Any:
-    if size := getattr(model.config, "region_feature_size", None):
-        return {"features": torch.rand(min(variant + 2, processor.image_processor.max_regions), size), "labels": ["a"]}
-    return torch.rand(3, *((64, 96) if variant % 2 else (96, 64)))
 
 
 def _detector_graphs(model: VinVLForObjectDetection) -> Iterator[_Graph]:

@@ -5,25 +5,27 @@ from os import PathLike
 from typing import Any
 
 import transformers
+from transformers import PreTrainedModel, ProcessorMixin
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES,
+    MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES,
+)
 
 from vlp_hf.checkpoints import Checkpoint, open_checkpoint, opening_options, split_hub_options
 from vlp_hf.checkpoints.dual_encoders import is_dual_encoder, load_dual_encoder
+from vlp_hf.checkpoints.releases import download_advice
 from vlp_hf.checkpoints.repository import DownloadError
-from vlp_hf.errors import InputError
+from vlp_hf.errors import InputError, require_choice
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.linear import use_faster_linear
+from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLDetectorModel, VinVLForObjectDetection
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.speedups.linear import use_faster_linear
+from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.tokenizers import load_tokenizer, special_token_ids
-from vlp_hf.releases import download_advice
+from vlp_hf.tasks import TASKS
 
-_AUTO_CLASSES = {
-    None: transformers.AutoModel,
-    "pretraining": transformers.AutoModelForPreTraining,
-    "masked_lm": transformers.AutoModelForMaskedLM,
-    "vqa": transformers.AutoModelForVisualQuestionAnswering,
-    "reasoning": transformers.AutoModelForSequenceClassification,
-}
+Loadable = str | PathLike[str] | Checkpoint  # a folder, file or Hub id, or the same once it is opened
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Approach:
     model_classes: dict[str | None, type[FusionPreTrainedModel]]  # by task; None for the base model
 
     def model_class(self, task: str | None) -> type[FusionPreTrainedModel]:
-        if task not in self.model_classes:
-            raise InputError(f"There is no task {task}. Choose from {', '.join(filter(None, self.model_classes))}.")
+        if task is not None:
+            require_choice("task", task, list(filter(None, self.model_classes)))
         return self.model_classes[task]
 
 
@@ -50,16 +52,29 @@ def register_approach(base: type[FusionPreTrainedModel], processor_class: type[F
     transformers.AutoProcessor.register(config_class, processor_class)
     backends = dict.fromkeys(("pil", "torchvision"), processor_class.image_processor_type)
     transformers.AutoImageProcessor.register(config_class, image_processor_classes=backends)
-    for task in model_classes.keys() & _AUTO_CLASSES.keys():
-        _AUTO_CLASSES[task].register(config_class, model_classes[task])
+    for task, model_class in model_classes.items():
+        if auto_class := TASKS[task].auto_class if task else "AutoModel":
+            getattr(transformers, auto_class).register(config_class, model_class)
+
+
+def register_detector() -> None:
+    """Make VinVL's detector known to the Auto classes."""
+    config_class = VinVLDetectorConfig
+    transformers.AutoConfig.register(config_class.model_type, config_class)
+    transformers.AutoModel.register(config_class, VinVLDetectorModel)
+    transformers.AutoModelForObjectDetection.register(config_class, VinVLForObjectDetection)
+    backends = dict.fromkeys(("pil", "torchvision"), VinVLDetectorImageProcessor)
+    transformers.AutoImageProcessor.register(config_class, image_processor_classes=backends)
+    # The `object-detection` pipeline logs an error for any class that this table lacks.
+    MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES[config_class.model_type] = VinVLForObjectDetection.__name__
 
 
 def load(
-    name_or_path: str | PathLike[str],
+    name_or_path: Loadable,
     task: str | None = None,
     processor_settings: dict[str, Any] | None = None,
     **kwargs: Any,
-) -> tuple[Any, Any]:
+) -> tuple[PreTrainedModel, ProcessorMixin]:
     """Load a model and its processor, from one of our checkpoints or any foreign one that we read.
 
     A dual encoder, such as SigLIP, comes as transformers' own model and processor, and serves retrieval.
@@ -70,64 +85,76 @@ def load(
             whose head the checkpoint holds.
         processor_settings: changes to the processor, such as `max_length`, `size` or `tokenizer`.
         kwargs: as for `from_pretrained`.
+
+    Examples:
+        >>> import tempfile, vlp_hf
+        >>> folder = tempfile.mkdtemp()
+        >>> for part in vlp_hf.create("vilt", "vqa", tokenizer=vlp_hf.word_tokenizer(["what"]), num_hidden_layers=1):
+        ...     _ = part.save_pretrained(folder)
+        >>> model, processor = vlp_hf.load(folder)
+        >>> type(model).__name__, type(processor).__name__
+        ('ViLTForQuestionAnswering', 'ViLTProcessor')
     """
-    hub_options, options = split_hub_options(kwargs)
     checkpoint = fetch_checkpoint(name_or_path, kwargs)
+    processor = load_processor(checkpoint, kwargs, **processor_settings or {})
+    return load_model(checkpoint, task, processor, **kwargs), processor
+
+
+def load_processor(checkpoint: Checkpoint, options: dict[str, Any], /, **settings: Any) -> ProcessorMixin:
+    """The processor of a checkpoint that was opened with these `options`, with its `settings` changed."""
+    hub_options, _ = split_hub_options(options)
+    if not is_dual_encoder(checkpoint.model_type):
+        return approach_of(checkpoint).processor_class.from_checkpoint(checkpoint, hub_options, **settings)
+    if settings:
+        raise InputError(f"{checkpoint.name} is a dual encoder, whose processor takes no settings here.")
+    return transformers.AutoProcessor.from_pretrained(checkpoint.name, **hub_options)
+
+
+def load_model(
+    checkpoint: Checkpoint, task: str | None, processor: ProcessorMixin | None, /, **options: Any
+) -> PreTrainedModel:
+    """The model of a checkpoint, fitted to its `processor` if that is known."""
     if is_dual_encoder(checkpoint.model_type):
-        if processor_settings:
-            raise InputError(f"{name_or_path} is a dual encoder, whose processor takes no settings here.")
-        return load_dual_encoder_pair(name_or_path, task or "retrieval", **kwargs)
+        return _load_dual_encoder(checkpoint.name, task or "retrieval", options)
     approach = approach_of(checkpoint)
-    processor = approach.processor_class.from_checkpoint(checkpoint, hub_options, **processor_settings or {})
-    if checkpoint.processor_settings is not None:
-        options = special_token_ids(processor.tokenizer) | options
+    model_class = approach.model_class(task or checkpoint.task)
+    if processor is None:
+        return model_class.from_checkpoint(checkpoint, **options)
+    of_tokenizer: dict[str, Any] = (
+        {} if checkpoint.processor_settings is None else special_token_ids(processor.tokenizer)
+    )
     if len(processor.tokenizer) > checkpoint.settings.get("vocab_size", approach.config_class.vocab_size):
-        options.setdefault("vocab_size", len(processor.tokenizer))
-    model = approach.model_class(task or checkpoint.task).from_checkpoint(checkpoint, **hub_options, **options)
-    return model.pair_with(processor), processor
+        of_tokenizer["vocab_size"] = len(processor.tokenizer)
+    if isinstance(options.get("config"), FusionConfig):  # which settles them
+        of_tokenizer = {}
+    return model_class.from_checkpoint(checkpoint, **of_tokenizer | options).pair_with(processor)
 
 
-def load_model(name_or_path: str | PathLike[str], *tasks: str, **kwargs: Any) -> Any:
-    """The model alone, for the checkpoint's own task unless `tasks` leave that out: then for the first of them."""
-    checkpoint = fetch_checkpoint(name_or_path, kwargs)
-    if is_dual_encoder(checkpoint.model_type):
-        return _dual_encoder(name_or_path, tasks[0] if tasks else "retrieval", kwargs)
-    approach = approach_of(checkpoint)
-    model_class = approach.model_class(tasks[0] if tasks and checkpoint.task not in tasks else checkpoint.task)
-    return model_class.from_checkpoint(checkpoint, **kwargs)
-
-
-def load_dual_encoder_pair(
-    name_or_path: str | PathLike[str], task: str = "retrieval", **kwargs: Any
-) -> tuple[Any, Any]:
-    """A dual encoder and its processor, both transformers' own."""
-    model = _dual_encoder(name_or_path, task, kwargs)
-    return model, transformers.AutoProcessor.from_pretrained(name_or_path, **model.hub_options)
-
-
-def _dual_encoder(name_or_path: str | PathLike[str], task: str, options: dict[str, Any]) -> Any:
+def _load_dual_encoder(name: str, task: str, options: dict[str, Any]) -> PreTrainedModel:
     if task != "retrieval":
         raise InputError(
-            f"{name_or_path} is a dual encoder, which serves retrieval and matching. "
-            f"For {task}, train a model that starts from it, with dual_encoder={name_or_path}."
+            f"{name} is a dual encoder, which serves retrieval and matching. "
+            f"For {task}, train a model that starts from it, with dual_encoder={name}."
         )
-    model = use_faster_linear(load_dual_encoder(name_or_path, **options))
+    model = use_faster_linear(load_dual_encoder(name, **options))
     model.hub_options = split_hub_options(options)[0]  # with which a pipeline finds its processor
     return model
 
 
-def is_fusion_model(model: Any) -> bool:
-    return isinstance(model, FusionPreTrainedModel)
-
-
-def task_of(model: Any) -> str | None:
+def task_of(model: PreTrainedModel | Checkpoint) -> str | None:
     """The task that a model or a checkpoint serves."""
-    model_type = getattr(model, "config", model).model_type
-    return "retrieval" if is_dual_encoder(model_type) else getattr(model, "task", None)
+    model_type = model.model_type if isinstance(model, Checkpoint) else model.config.model_type
+    if model_type in APPROACHES:
+        return getattr(model, "task", None)
+    if model_type in (*MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES, *MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES):
+        return "detection"
+    return "retrieval" if is_dual_encoder(model_type) else None
 
 
-def fetch_checkpoint(name_or_path: str | PathLike[str], options: dict[str, Any]) -> Checkpoint:
+def fetch_checkpoint(name_or_path: Loadable, options: dict[str, Any]) -> Checkpoint:
     """`open_checkpoint` with those `options` that it takes, and advice where a released model does not download."""
+    if isinstance(name_or_path, Checkpoint):
+        return name_or_path
     try:
         checkpoint = open_checkpoint(name_or_path, **opening_options(options))
         if checkpoint.model_type in APPROACHES:
@@ -156,7 +183,7 @@ def create(
     dual_encoder: str | PathLike[str] | None = None,
     word_embeddings: str | PathLike[str] | None = None,
     **settings: Any,
-) -> tuple[Any, Any]:
+) -> tuple[PreTrainedModel, ProcessorMixin]:
     """Make a new model and the processor that suits it.
 
     Args:
@@ -168,6 +195,14 @@ def create(
         dual_encoder: a SigLIP or CLIP model, whose frozen towers tie the image to words.
         word_embeddings: for ViLT, a BERT-like model of the same width whose text embeddings to start from.
         settings: fields of the config.
+
+    Examples:
+        >>> import vlp_hf
+        >>> from PIL import Image
+        >>> tokenizer = vlp_hf.word_tokenizer(["is it red"])
+        >>> model, processor = vlp_hf.create("vilt", "vqa", tokenizer=tokenizer, num_hidden_layers=1, num_labels=3)
+        >>> model(**processor(Image.new("RGB", (64, 64), "red"), "is it red")).logits.shape
+        torch.Size([1, 3])
     """
     chosen = approach_named(approach)
     model_class = chosen.model_class(task)
@@ -193,8 +228,8 @@ def create(
 
 def approach_named(name: str) -> Approach:
     names = {model_type.removeprefix("vlp_"): approach for model_type, approach in APPROACHES.items()}
-    if (key := name.lower().replace("-", "_").removeprefix("vlp_")) not in names:
-        raise InputError(f"There is no approach {name}. Choose from {', '.join(names)}.")
+    key = name.lower().replace("-", "_").removeprefix("vlp_")
+    require_choice("approach", key, names)
     return names[key]
 
 

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from vlp_hf.app import build_app
+    from vlp_hf.commands.app import build_app
 
     app = build_app(args.models, device=args.device, optimize=args.optimize)
     app.launch(server_name=args.host, server_port=args.port, share=False, max_file_size="50mb", footer_links=[])

@@ -41,11 +41,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     import torch
 
     from vlp_hf.data import load_dataset
-    from vlp_hf.data.region_store import RegionStore, extract_regions
-    from vlp_hf.data.region_tsv import export_tsv, import_tsv
-    from vlp_hf.detection import RegionSource
-    from vlp_hf.errors import InputError
-    from vlp_hf.processing.regions import DEFAULT_SOURCE
+    from vlp_hf.data.regions.store import RegionStore, extract_regions
+    from vlp_hf.data.regions.tsv_exchange import export_tsv, import_tsv
+    from vlp_hf.errors import InputError, require_settings
+    from vlp_hf.processing.regions import DEFAULT_SOURCE, RegionSource
 
     settings, options = dict(args.set), dict(args.data) | data_options(args)
     if (args.to_tsv or args.from_tsv) and (args.task or args.split or options or args.device):
@@ -56,8 +55,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         store = RegionStore(args.input)
         return {"images": len(store), "files": [str(path) for path in export_tsv(store, args.output, args.to_tsv)]}
     if args.from_tsv:
-        if unknown := settings.keys() - {"labels", "sizes", "fingerprint"}:
-            raise InputError(f"An import has no setting {min(unknown)!r}. Choose from: labels, sizes, fingerprint.")
+        require_settings("An import", settings, ("labels", "sizes", "fingerprint"))
         store = import_tsv(args.input, args.output, **settings)
     else:
         if not args.task and (args.split or options):

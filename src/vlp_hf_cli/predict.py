@@ -10,8 +10,6 @@ from vlp_hf_cli._data import add_table_options, data_options
 from vlp_hf_cli._ranks import reported_once
 from vlp_hf_cli._terminal import one_line
 
-_ONE_ANSWER = ("visual-question-answering", "visual-reasoning", "visual-fill-mask")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a folder or Hub id")
@@ -45,11 +43,11 @@ def run(args: argparse.Namespace) -> Any:
 
 
 def _predict_files(args: argparse.Namespace) -> Any:
-    from vlp_hf.prediction import predict_files
+    from vlp_hf.commands.predict_files import predict_files
 
     rows = predict_files(_pipeline(args, args.device), args.files, args.question)
     if args.output:
-        from vlp_hf.prediction_tables import PredictedTable
+        from vlp_hf.commands.predict_tables import PredictedTable
 
         table = PredictedTable.from_rows(rows)
         table.write(args.output)
@@ -59,8 +57,8 @@ def _predict_files(args: argparse.Namespace) -> Any:
 
 
 def _predict_table(args: argparse.Namespace) -> Any:
-    from vlp_hf.prediction_tables import predict_table
-    from vlp_hf.training import ranks
+    from vlp_hf.commands.predict_tables import predict_table
+    from vlp_hf.utils import ranks
 
     device = ranks.join()
     settings = {name: getattr(args, name) for name in ("top_k", "threshold", "truncation", "dtype", "optimize")}
@@ -71,19 +69,20 @@ def _predict_table(args: argparse.Namespace) -> Any:
 
 
 def _pipeline(args: argparse.Namespace, device: Any) -> Any:
-    from vlp_hf.pipelines import pipeline, resolve_task
+    from vlp_hf.pipelines import pipeline
 
-    task = resolve_task(args.task, args.model)
-    defaults = {"top_k": 1} if task in _ONE_ANSWER else {}
     given = {
         name: getattr(args, name) for name in ("top_k", "threshold", "truncation", "batch_size", "dtype", "optimize")
     }
     options = {name: value for name, value in (given | {"device": device}).items() if value is not None}
-    return pipeline(task, args.model, **defaults | options)
+    pipe = pipeline(args.task, args.model, **options)
+    if pipe.ranks_labels:
+        pipe.set_default("top_k", 1)
+    return pipe
 
 
 def _line(cells: Sequence[Any], outcome: dict[str, Any]) -> str:
-    from vlp_hf.prediction import ranked
+    from vlp_hf.commands.predict_files import ranked
 
     said = ", ".join(f"{name} ({score:.2f})" for name, score in ranked(outcome.get("predictions", [])))
     result = f"error: {outcome['error']}" if "error" in outcome else said

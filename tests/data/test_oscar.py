@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from vlp_hf.checkpoints.answers import read_answers
+from vlp_hf.checkpoints.answer_lists import read_answers
 from vlp_hf.data import load_dataset, mix, own_id, tsv, undecoded
 from vlp_hf.errors import InputError
 

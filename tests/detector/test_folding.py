@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from vlp_hf.modeling.folding import freeze_batch_norm, run_folded
+from vlp_hf.modeling.speedups.folding import freeze_batch_norm, run_folded
 
 
 def with_random_statistics(cnn):

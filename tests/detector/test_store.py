@@ -12,11 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-
-from vlp_hf.data import load_dataset, region_parts, tsv
-from vlp_hf.data.region_store import RegionStore, extract_regions
-from vlp_hf.data.region_tsv import export_tsv, import_tsv
 from vlp_hf.detection import RegionSource, region_vectors
+
+from vlp_hf.data import load_dataset, tsv
+from vlp_hf.data.regions import store_files
+from vlp_hf.data.regions.store import RegionStore, extract_regions
+from vlp_hf.data.regions.tsv_exchange import export_tsv, import_tsv
 from vlp_hf.errors import InputError
 from vlp_hf_cli import main
 
@@ -64,7 +65,7 @@ def test_a_store_gives_back_what_its_source_found(source, images, tmp_path):
 
 @pytest.mark.parametrize(("torn_bytes", "left_to_do"), [(0, [6, 7]), (10, [5, 6, 7])])
 def test_a_killed_run_resumes_without_redoing_or_losing_images(torn_bytes, left_to_do, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(region_parts, "_IMAGES_PER_PART", 3)
+    monkeypatch.setattr(store_files, "_IMAGES_PER_PART", 3)
     folder, resumed = tmp_path / "store", Widths()
     run = multiprocessing.get_context("fork").Process(target=extract_regions, args=(Widths(die_at=6), photos, folder))
     run.start()

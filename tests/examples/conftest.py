@@ -5,7 +5,7 @@ import pytest
 import tiny
 from hub.stand_in import serving
 
-from vlp_hf.releases import RELEASES
+from vlp_hf.checkpoints.releases import RELEASES
 
 
 @pytest.fixture(scope="session")

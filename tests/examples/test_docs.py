@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from vlp_hf.releases import markdown_table
+from vlp_hf.checkpoints.releases import markdown_table
 
 ROOT = Path(__file__).parents[2]
 SNIPPET = re.compile(r"(<!-- not run: .+ -->\s*)?^```python\n((?s:.*?))^```", re.MULTILINE)

@@ -80,7 +80,7 @@ def test_in_batch_negatives_score_as_the_same_pairs_from_the_processor(approach)
 def test_negatives_go_from_random_to_hard():
     model, processor = tiny.create("vilt", "retrieval", contrastive_weight=1.0, hard_negative_steps=2)
     batch, odds = vlp_hf.RetrievalCollator(processor, model.config)(tiny.rows("retrieval")), []
-    model.contrastive_head.register_forward_hook(lambda _, __, contrast: odds.append(contrast.rivalry[0, 1:]))
+    model.contrastive_head.register_forward_hook(lambda _, __, contrast: odds.append(contrast.negative_logits[0, 1:]))
     for _ in range(4):
         model.train()(**batch)
     assert not odds[0].any() and odds[2].all()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import vlp_hf
 from vlp_hf.modeling.encoder import Encoder
-from vlp_hf.modeling.linear import Linear
+from vlp_hf.modeling.speedups.linear import Linear
 
 masks = st.integers(1, 7).flatmap(
     lambda length: st.lists(st.lists(st.booleans(), min_size=length, max_size=length), min_size=1, max_size=4)
@@ -33,7 +33,7 @@ def test_packed_rows_equal_each_row_alone_without_its_padding(mask, seed, pre_no
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")
 def test_fast_linear_has_the_outputs_and_gradients_of_the_plain_one(monkeypatch):
-    monkeypatch.setattr("vlp_hf.modeling.linear.ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr("vlp_hf.modeling.speedups.linear.ONEDNN_IS_FASTER", True)
     torch.manual_seed(0)
     layer, inputs = Linear(300, 260), torch.randn(3, 10, 300, requires_grad=True)
     outputs = [layer(inputs[:, ::2]), torch.nn.functional.linear(inputs[:, ::2], layer.weight, layer.bias)]

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import vlp_hf
 from vlp_hf.checkpoints import oscar
 from vlp_hf.data import load_dataset
-from vlp_hf.pipelines.scoring import score_all_pairs
+from vlp_hf.search.scoring import score_all_pairs
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "vinvl"
 

@@ -62,6 +62,6 @@ def use(page, url):
 
 def test_without_gradio_the_command_says_how_to_get_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "gradio", None)
-    monkeypatch.delitem(sys.modules, "vlp_hf.app", raising=False)
+    monkeypatch.delitem(sys.modules, "vlp_hf.commands.app", raising=False)
     assert main(["app", "model"]) == 1
     assert "pip install '.[app]'" in capsys.readouterr().err

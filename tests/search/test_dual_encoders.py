@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vlp_hf
+from vlp_hf.evaluation.rankings import Shortlists
 from vlp_hf.modeling.contrastive import Calibration
 from vlp_hf.training import evaluate
-from vlp_hf.training.rankings import Shortlists
 from vlp_hf_cli import main
 
 

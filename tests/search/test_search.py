@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import vlp_hf
-from vlp_hf.pipelines.scoring import score_all_pairs
+from vlp_hf.search.scoring import score_all_pairs
 from vlp_hf_cli import main
 
 every_approach = pytest.mark.parametrize("approach", tiny.APPROACHES)

@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves
 
 import vlp_hf
 from vlp_hf.data import load_dataset
+from vlp_hf.evaluation.rows import Rows, with_regions
 from vlp_hf.modeling import attention, operations
 from vlp_hf.pipelines.base import FusionPipeline
-from vlp_hf.training.rows import Rows, with_regions
 
 every_approach = pytest.mark.parametrize("approach", tiny.APPROACHES)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

@@ -13,7 +13,7 @@ from PIL import Image
 
 import vlp_hf
 from vlp_hf.modeling import attention, encoder
-from vlp_hf.modeling.merging import MergedTokens
+from vlp_hf.modeling.speedups.merging import MergedTokens
 from vlp_hf_cli import main
 
 every_approach = pytest.mark.parametrize("approach", tiny.APPROACHES)

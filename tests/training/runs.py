@@ -26,8 +26,9 @@ from safetensors.torch import load_file
 
 import vlp_hf
 from vlp_hf.data import load_dataset, undecoded
-from vlp_hf.data.streaming import stream_captions
-from vlp_hf.training import Trainer, load_recipe, ranks, train
+from vlp_hf.data.readers.streaming import stream_captions
+from vlp_hf.training import Trainer, load_recipe, train
+from vlp_hf.utils import ranks
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["vlp_hf.training"])  # imports take longer than the runs

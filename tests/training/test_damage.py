@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tiny
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from training import runs
 
 import vlp_hf
 from vlp_hf.data import load_dataset, undecoded
-from vlp_hf.data.streaming import stream_captions
+from vlp_hf.data.readers.streaming import stream_captions
 from vlp_hf.processing.images import image_files, read_image
 from vlp_hf.training import load_recipe
 from vlp_hf.training.arguments import training_arguments
@@ -41,11 +41,17 @@ def damages(draw):
     return damage
 
 
+def intact(content):
+    return content
+
+
 @contextmanager
-def or_an_error_naming(*names):
+def or_an_error_naming(*names, unless):
+    """The block may end in an error that has one of these names, `unless` its input is sound."""
     try:
         yield
     except vlp_hf.InputError as error:
+        assert not unless, f"Sound input was refused: {error}"
         assert any(name in str(error) for name in names)
 
 
@@ -69,10 +75,11 @@ def write_table(path, images):
 
 @pytest.mark.parametrize("form", ["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP"])
 @given(damages())
+@example(damage=intact)
 def test_images(form, damage):
     tiny.images()[0].save(file := io.BytesIO(), form)
     content = damage(file.getvalue())
-    with or_an_error_naming("photo"):
+    with or_an_error_naming("photo", unless=damage is intact):
         image = read_image({"bytes": content, "path": "photo"})
         assert image.mode == "RGB"
         if form == "PNG" or file.getvalue().startswith(content):  # checksums, or a cut that took no pixels
@@ -91,12 +98,13 @@ def test_a_folder_of_images_includes_linked_folders_and_unsupported_photos_but_n
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
 @given(damages())
+@example(damage=intact)
 def test_tables(tmp_path_factory, suffix, damage):
     path = tmp_path_factory.mktemp("table") / f"captions{suffix}"
     tiny.images()[0].save(path.with_name("photo.png"))
     write_table(path, ["photo.png"] * 3)
     path.write_bytes(content := damage(path.read_bytes()))
-    with or_an_error_naming(path.name):
+    with or_an_error_naming(path.name, unless=damage is intact):
         found = [row["caption"] for row in undecoded(load_dataset(path, "captions"))]
         assert all(any(caption in text for text in found) for caption in CAPTIONS if caption.encode() in content) or (
             suffix != ".jsonl" and len(set(found) - set(CAPTIONS)) <= 2
@@ -113,17 +121,24 @@ def test_tables(tmp_path_factory, suffix, damage):
     ],
 )
 @given(damages())
+@example(damage=intact)
 def test_tsv_files(tmp_path_factory, name, damage):
     folder = shutil.copytree(OSCAR, tmp_path_factory.mktemp("oscar") / "set")
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
-    with or_an_error_naming(str(folder)):
-        found = [row["image"]["features"].shape for row in load_dataset(folder / "test.yaml", "captions")]
-        assert found == oscar_shapes()
+    with or_an_error_naming(str(folder), unless=damage is intact):
+        found, expected = regions_in(folder), regions_in(OSCAR)
+        assert [features.shape for features, _ in found] == [features.shape for features, _ in expected]
+        # The format has no checksums, so a few overwritten bytes can change a few values.
+        pairs = list(zip(found, expected, strict=True))
+        changed = sum((own[0] != right[0]).sum() + (own[1] != right[1]) for own, right in pairs)
+        num_captions = len(found) // len({features.tobytes() for features, _ in expected})
+        assert changed <= (0 if damage is intact or name.endswith("lineidx") else 2 * num_captions)
 
 
 @cache
-def oscar_shapes():
-    return [row["image"]["features"].shape for row in load_dataset(OSCAR / "test.yaml", "captions")]
+def regions_in(folder):
+    rows = load_dataset(folder / "test.yaml", "captions")
+    return [(row["image"]["features"], row["image"]["labels"]) for row in rows]
 
 
 @pytest.mark.parametrize("suffix", [".tar", ".parquet", ".arrow"])
@@ -136,19 +151,21 @@ def test_whole_shards(suffix, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".tar", ".parquet", ".arrow"])
 @given(damages())
+@example(damage=intact)
 def test_shards_lose_no_row_unnoticed(tmp_path_factory, suffix, damage):
     path = tmp_path_factory.mktemp("shards") / f"shard{suffix}"
     write_table(path, [b"one", b"two", b"three"])
     path.write_bytes(damage(path.read_bytes()))
-    with or_an_error_naming(path.name):
+    with or_an_error_naming(path.name, unless=damage is intact):
         assert len(list(stream_captions([str(path)]))) == 3
 
 
 @given(damages())
+@example(damage=intact)
 def test_recipe_files(tmp_path_factory, damage):
     path = tmp_path_factory.mktemp("recipe") / "mine.yaml"
     path.write_bytes(damage(b"extends: scenes/vilt\nglobal_batch_size: 8\ntraining: {max_steps: 5, seed: 1}\n"))
-    with or_an_error_naming("mine.yaml", "Recipe", "shipped recipe"):
+    with or_an_error_naming("mine.yaml", "Recipe", "shipped recipe", unless=damage is intact):
         assert training_arguments(load_recipe(path)).max_steps > 0
 
 
@@ -159,7 +176,8 @@ def test_recipe_files(tmp_path_factory, damage):
         lambda values: st.lists(values, max_size=2) | st.dictionaries(st.sampled_from(["match", "seed"]), values),
     ),
 )
+@example("training.max_steps", 7)
 def test_recipe_values(key, value):
-    with or_an_error_naming(key.partition(".")[0]):
+    with or_an_error_naming(key.partition(".")[0], unless=(key, value) == ("training.max_steps", 7)):
         args = training_arguments(load_recipe("scenes/vilt", runs.overrides(**{key: value})))
         assert isinstance(args.max_steps, int) and args.train_batch_size > 0

@@ -66,9 +66,9 @@ def processor_home(name_or_path: str | PathLike[str], hub_options: dict[str, Any
     return repository if base is None else processor_home(base.name, base.hub_options)
 
 
-def known_answers(name_or_path: str | PathLike[str], **hub_options: Any) -> list[str]:
+def known_answers(name_or_path: str | PathLike[str] | Checkpoint, **hub_options: Any) -> list[str]:
     """The answers of a question-answering model, in label order. Empty for another task, or for unnamed ones."""
-    checkpoint = open_checkpoint(name_or_path, **hub_options)
+    checkpoint = name_or_path if isinstance(name_or_path, Checkpoint) else open_checkpoint(name_or_path, **hub_options)
     labels = {int(index): name for index, name in (checkpoint.settings.get("id2label") or {}).items()}
     if checkpoint.task != "vqa" or "LABEL_0" in labels.values():
         return []

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vlp_hf.checkpoints.checkpoint import Checkpoint, task_of_weights
+from vlp_hf.checkpoints.checkpoint import Checkpoint
 from vlp_hf.checkpoints.repository import Repository, for_any_repository
 from vlp_hf.errors import InputError
+from vlp_hf.tasks import task_of_weights
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 TASK_SETTING = "adapted_task"  # in the config.json that is saved beside an adapter

@@ -1,7 +1,7 @@
 """A checkpoint in our names, and the renaming that gets a foreign one there."""
 
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,19 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from vlp_hf.errors import InputError
+from vlp_hf.tasks import task_of_weights
 
 Weights = dict[str, Tensor]
 Renames = Mapping[str, str | None]
-
-# In order: a pretrained model and a captioner have a vocabulary head too.
-_TASK_OF_KEY = {
-    "answer_head.output.bias": "vqa",
-    "reasoning_head.output.bias": "reasoning",
-    "rank_head.output.bias": "retrieval",
-    "match_head.output.bias": "pretraining",
-    "num_loss_calls": "captioning",
-    "mlm_head.output.bias": "masked_lm",
-}
 
 
 @dataclass
@@ -42,10 +33,6 @@ class Checkpoint:
     def task(self) -> str | None:
         """The task whose head this checkpoint holds."""
         return task_of_weights(self.weights)
-
-
-def task_of_weights(names: Container[str]) -> str | None:
-    return next((task for key, task in _TASK_OF_KEY.items() if key in names), None)
 
 
 def rename(weights: Weights, renames: Renames, source: str) -> Weights:

@@ -22,11 +22,12 @@ from vlp_hf.comparison.results import Comparison, Entry
 from vlp_hf.comparison.runs import Planner, Trial, scoring_for
 from vlp_hf.comparison.study import SCORED_TASKS, Study
 from vlp_hf.errors import InputError
+from vlp_hf.evaluation.rows import Rows, load_evaluation_set
+from vlp_hf.evaluation.trained_rows import data_options_for
 from vlp_hf.processing.collators import text_of
-from vlp_hf.training import evaluate, ranks
-from vlp_hf.training.rows import Rows, load_evaluation_set
-from vlp_hf.training.tasks.fusion import TASKS
-from vlp_hf.training.trained_rows import data_options_for
+from vlp_hf.tasks import TASKS
+from vlp_hf.training import evaluate
+from vlp_hf.utils import ranks
 
 
 def run_study(study: Study, output: str | PathLike[str] = "vlp-compare", jobs: int = 1) -> dict[str, Any]:

@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 from PIL import Image
+from transformers import PreTrainedModel, ProcessorMixin
 
 from vlp_hf import zoo
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
 from vlp_hf.modeling.operations import count_operations, seconds_of
-from vlp_hf.pipelines.embedders import ClipEmbedder
+from vlp_hf.modeling.pretrained import is_fusion_model
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.regions import DetectorSource
 from vlp_hf.processing.tokenizers import word_tokenizer
+from vlp_hf.search.embedders import ClipEmbedder
 
 _SECONDS, _MIN_ROUNDS, _MAX_ROUNDS = 0.5, 3, 51
 _FULL_SIZE: dict[str, tuple[str, dict[str, Any]]] = {
@@ -26,17 +28,17 @@ _QUESTION = "What color is the shirt of the man on the left?"
 
 
 @torch.no_grad()
-def measure(model: Any, processor: Any, image: Any, text: str) -> dict[str, float]:
+def measure(model: PreTrainedModel, processor: ProcessorMixin, image: Any, text: str) -> dict[str, float]:
     """For one text and one image, or a list of them for reasoning.
 
     Visual embedding runs from the image to its tokens, any detector included, and fusion from there to the logits.
     For a dual encoder they are its two towers.
     """
-    if not zoo.is_fusion_model(model):
+    if not is_fusion_model(model):
         embedder = ClipEmbedder(model, processor)
         towers = {"visual": lambda: embedder.embed_images([image]), "fusion": lambda: embedder.embed_texts([text])}
         return _costs_of(towers, list(model.parameters()))
-    source = getattr(processor, "region_source", None)
+    source = processor.region_source
     if source is not None:
         source.to(model.device)
     blind = model.config.fusion == "text_only"
@@ -79,7 +81,7 @@ def full_size_costs(device: torch.device) -> dict[str, dict[str, float]]:
     costs = {}
     for name, (approach, settings) in _FULL_SIZE.items():
         sources = {}
-        if approach == "vinvl":
+        if zoo.approach_named(approach).processor_class.reads_regions:
             detector = VinVLForObjectDetection(VinVLDetectorConfig(min_detections=36, max_detections=36))
             sources = {"region_source": DetectorSource(detector, VinVLDetectorImageProcessor())}
         tokenizer = word_tokenizer([_QUESTION])

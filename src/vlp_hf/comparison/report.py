@@ -13,6 +13,7 @@ from vlp_hf.comparison.results import Comparison, Entry, Metric
 from vlp_hf.errors import InputError
 
 _MARK = "<!-- Written by vlp-hf compare, which replaces it. -->"
+_LEAD_MARKS = {0: "", 1: " ▲", -1: " ▼"}
 _COST_HEADER = ("Model", "Visual embedding, ms", "Fusion, ms", "Parameters, M", "Operations, G")
 
 
@@ -68,7 +69,7 @@ def _score(entry: Entry, first: Entry, metric: Metric) -> str:
         return ""
     low, high = (100 * end for end in entry.interval(metric))
     spread = f"± {statistics.stdev(values):.1f}" if len(values) > 1 else f"({low:.0f} to {high:.0f})"
-    return f"{statistics.fmean(values):.1f} {spread}{['', ' ▲', ' ▼'][entry.lead_over(first, metric)]}"
+    return f"{statistics.fmean(values):.1f} {spread}{_LEAD_MARKS[entry.lead_over(first, metric)]}"
 
 
 def _legend(comparison: Comparison) -> str:

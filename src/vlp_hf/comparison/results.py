@@ -4,6 +4,8 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from vlp_hf.tasks import TASKS
+
 FORMAT_VERSION = 1
 _STANDARD_ERRORS = 3  # about the 95% point of Student's t for three seeds a side
 
@@ -14,14 +16,7 @@ class Metric(NamedTuple):
     key: str
 
 
-METRICS = (
-    Metric("VQA", "vqa", "accuracy"),
-    Metric("VQA, wrong images", "vqa", "accuracy_with_wrong_images"),
-    Metric("Reasoning", "reasoning", "accuracy"),
-    Metric("Retrieval R@1", "retrieval", "text_to_image_r1"),
-    Metric("Retrieval R@10", "retrieval", "text_to_image_r10"),
-    Metric("Captions CIDEr-D", "captioning", "cider_d"),
-)
+METRICS = [Metric(title, task.name, key) for task in TASKS.values() for key, title in task.compared_scores.items()]
 
 
 @dataclass

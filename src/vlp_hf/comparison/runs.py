@@ -18,16 +18,17 @@ from vlp_hf.checkpoints.dual_encoders import is_dual_encoder
 from vlp_hf.comparison.study import NO_FUSION, SCORED_TASKS, Stages, Study
 from vlp_hf.data.cache import stamp
 from vlp_hf.errors import InputError
+from vlp_hf.evaluation.options import Evaluation
+from vlp_hf.evaluation.rows import Rows, load_evaluation_set
 from vlp_hf.processing.images import walk
-from vlp_hf.training import Recipe, evaluate, ranks, train
-from vlp_hf.training.evaluation import Evaluation
+from vlp_hf.tasks import TASKS
+from vlp_hf.training import Recipe, evaluate, train
 from vlp_hf.training.folder import RESULTS_FILE
-from vlp_hf.training.recipe import require_known
-from vlp_hf.training.rows import Rows, load_evaluation_set
 from vlp_hf.training.run import check
-from vlp_hf.training.settings import merge
-from vlp_hf.training.tasks.fusion import TASKS
-from vlp_hf.writing import write_whole
+from vlp_hf.utils import ranks
+from vlp_hf.utils.sections import require_known
+from vlp_hf.utils.writing import write_whole
+from vlp_hf.utils.yaml_files import merge
 
 _QUIET = {"training": {"logging_strategy": "no"}}
 _PATH_KEYS = (
@@ -219,7 +220,7 @@ class Planner:
 
     def _photos(self, task: str, source: str | None, split: str | None, options: dict[str, Any] | None) -> str:
         """The present state of the images that a local table names, wherever they lie."""
-        if task not in TASKS or source is None or source == "scenes" or not Path(source).exists():
+        if task == "detection" or source is None or source == "scenes" or not Path(source).exists():
             return ""
         options = {"missing_images": "keep"} | (options or {})
         key = json.dumps([TASKS[task].data_task, source, split, options], sort_keys=True)

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, Self
 import pydantic
 
 from vlp_hf.comparison.published import TABLES
-from vlp_hf.training.recipe import RECIPES, Section, require_known
-from vlp_hf.training.settings import Shelf, merge, nested
+from vlp_hf.tasks import TASKS
+from vlp_hf.training.recipe import RECIPES
+from vlp_hf.utils.sections import Section, require_known
+from vlp_hf.utils.yaml_files import ConfigLoader, merge, nested
 
-STUDIES = Shelf("study", "studies")
+STUDIES = ConfigLoader("study", "studies")
 TEXT_ONLY, NO_FUSION = "Control: text only", "Control: no fusion"
-SCORED_TASKS = ("vqa", "reasoning", "retrieval", "captioning")
+SCORED_TASKS = [task.name for task in TASKS.values() if task.compared_scores]
 
 Stages = dict[str, dict[str, Any]]  # the settings of a recipe, by the name of its stage
 

@@ -7,7 +7,7 @@ from datasets import Dataset
 
 from vlp_hf.data.schema import column_values
 from vlp_hf.errors import InputError
-from vlp_hf.spelling import answer_key
+from vlp_hf.processing.spelling import answer_key
 
 # A data set's description outlives `select`, `map` and `concatenate_datasets`.
 _EXACT = "Answers are compared as in the official evaluation."

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from vlp_hf.data.schema import Row
 from vlp_hf.errors import InputError
-from vlp_hf.writing import draft_file
+from vlp_hf.utils.writing import draft_file
 
 _ROWS_PER_BATCH = 500  # more rows would outlive the collector's young generations, and set off full collections
 _BATCHES_PER_WRITE = 40  # opening a table touches a part of each chunk, so they are few

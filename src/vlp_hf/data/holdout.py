@@ -8,9 +8,9 @@ import numpy as np
 import xxhash
 from datasets import Dataset
 
-from vlp_hf.data.pictures import own_id
+from vlp_hf.data.image_ids import own_id
 from vlp_hf.data.schema import column_values, undecoded
-from vlp_hf.spelling import answer_key
+from vlp_hf.processing.spelling import answer_key
 
 MIN_IMAGES = 50  # a smaller set cannot spare any
 _SHARE = 0.1

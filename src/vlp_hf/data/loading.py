@@ -12,15 +12,15 @@ from datasets import Dataset, DatasetDict, Image
 from vlp_hf.data import scenes
 from vlp_hf.data.answers import mark_exact
 from vlp_hf.data.cache import saved_table
-from vlp_hf.data.hub import as_datasets
-from vlp_hf.data.layouts import no_data, public_splits
-from vlp_hf.data.options import Options, require_options
-from vlp_hf.data.regions import RegionColumn
+from vlp_hf.data.readers.layouts import no_data, public_splits
+from vlp_hf.data.readers.library import as_datasets
+from vlp_hf.data.readers.options import Options
+from vlp_hf.data.readers.source import Source, existing
+from vlp_hf.data.readers.tables import dataset_splits, own_splits
+from vlp_hf.data.regions.column import RegionColumn
 from vlp_hf.data.schema import COLUMNS, Row, Splits, features_of
-from vlp_hf.data.source import Source, existing
 from vlp_hf.data.splits import select, standard_names
-from vlp_hf.data.tables import dataset_splits, own_splits
-from vlp_hf.errors import InputError
+from vlp_hf.errors import InputError, require_choice, require_settings
 
 
 def load_dataset(
@@ -44,8 +44,7 @@ def load_dataset(
         >>> load_dataset("scenes", task="vqa", split="train", size=10).column_names
         ['image', 'image_id', 'question_id', 'question', 'answers', 'answer_type']
     """
-    if task not in COLUMNS:
-        raise InputError(f"There is no task {task!r}. Choose from: {', '.join(COLUMNS)}.")
+    require_choice("task", task, COLUMNS)
     if isinstance(source, str) and source == "scenes":
         return _load_scenes(task, split, options)
     return _load(source, task, split, Options.parse(options), Options.parse(defaults or {}))
@@ -53,7 +52,8 @@ def load_dataset(
 
 def _load_scenes(task: str, split: str | None, options: Mapping[str, Any]) -> Dataset | DatasetDict:
     parameters = inspect.signature(scenes.splits).parameters.values()
-    require_options(options, [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY])
+    names = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    require_settings("This source", options, names)
     splits = scenes.splits(task, **options)
     source = Source(Path("scenes"), task)
     with source.reporting():

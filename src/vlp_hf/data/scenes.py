@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from vlp_hf.data.pictures import Picture, picture_of
+from vlp_hf.data.image_ids import Picture, picture_of
 from vlp_hf.data.schema import Box, Row, Splits, detection_row
 from vlp_hf.errors import InputError
 

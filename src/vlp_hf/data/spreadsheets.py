@@ -13,9 +13,9 @@ from typing import Any
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
-from vlp_hf.data.tables.formats import ABSENT, Cells
+from vlp_hf.data.readers.tables.formats import ABSENT, Cells
 from vlp_hf.errors import InputError
-from vlp_hf.writing import draft_file, flush
+from vlp_hf.utils.writing import draft_file, flush
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NUMBER_OR_DASH = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?%?|[-+]")

@@ -1,75 +1,38 @@
 """A model card's text, from a model and its history."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import yaml
 from huggingface_hub import EvalResult, ModelCardData
+from transformers import BaseImageProcessor, PreTrainedModel, ProcessorMixin
 
 from vlp_hf.hub.history import Event, history_of, is_hub_id
+from vlp_hf.tasks import TASKS, Task
 
 THIS_FOLDER = "."
 
-
-class _Task(NamedTuple):
-    purpose: str
-    tag: str  # the Hub offers `transformers.pipeline(tag)`, so it is "other" where that fails
-    pipeline: str = ""
-    arguments: str = ""
-    limit: str = ""
+Processor: TypeAlias = ProcessorMixin | BaseImageProcessor  # a detector has the second
 
 
-_MASKED = 'image, "a photo of a [MASK]"'
-_TASKS = {
-    None: _Task("without a head", "other"),
-    "pretraining": _Task("with its pretraining heads", "other", "visual-fill-mask", _MASKED),
-    "masked_lm": _Task("for filling in masked words", "other", "visual-fill-mask", _MASKED),
-    "vqa": _Task(
-        "for visual question answering",
-        "visual-question-answering",
-        "visual-question-answering",
-        'image, "what color is it?"',
-        "It chooses among a fixed list of answers, and gives one of them even where none fits.",
-    ),
-    "reasoning": _Task(
-        "for judging statements about several images",
-        "other",
-        "visual-reasoning",
-        '[image] * pipe.model.config.num_images, "the images are alike"',
-    ),
-    "retrieval": _Task(
-        "for image-text retrieval",
-        "other",
-        "image-text-matching",
-        'image, ["something red", "something blue"]',
-        "Its scores rank pairs, and are not calibrated probabilities.",
-    ),
-    "captioning": _Task(
-        "for image captioning",
-        "other",
-        "image-captioning",
-        "image",
-        "A caption may name things that the image does not show.",
-    ),
-    "detection": _Task(
-        "for object detection and region features",
-        "object-detection",
-        "region-features",
-        "image",
-        "It finds only the classes that its config lists.",
-    ),
-}
-
-
-def card_text(model: Any, processor: Any = None, name: str = THIS_FOLDER, tags: list[str] | None = None) -> str:
+def card_text(
+    model: PreTrainedModel, processor: Processor | None = None, name: str = THIS_FOLDER, tags: list[str] | None = None
+) -> str:
     """The card of `model`, as it is loaded by `name`. `processor` is None where it is not known."""
-    history, task = history_of(model.config), _TASKS[model.task]
+    history = history_of(model.config)
+    task = TASKS.get(model.task)  # None without a head
     training = next((event for event in reversed(history) if event["kind"] == "trained"), Event())
     if training.get("task") != model.task:  # its results are another head's
         training = Event()
     title = type(model).__name__ if name == THIS_FOLDER else name.rpartition("/")[2]
-    metadata = _metadata(history, training, task, name, title)
-    own_tags = ["vlp_hf", model.config.model_type, task.pipeline, *(metadata.tags or ()), *(tags or ())]
+    metadata = _metadata(history, training, task.hub_tag if task else "other", name, title)
+    own_tags = [
+        "vlp_hf",
+        model.config.model_type,
+        task.example[0] if task else "",
+        *(metadata.tags or ()),
+        *(tags or ()),
+    ]
     metadata.tags = list(dict.fromkeys(filter(None, own_tags)))
     sections = {
         "Use": _use(model, processor, task, name),
@@ -78,12 +41,13 @@ def card_text(model: Any, processor: Any = None, name: str = THIS_FOLDER, tags: 
         "Recipe": _recipe(training),
         "Limits": _bullets(_limits(model, processor, task, metadata.license)),
     }
-    summary = f"A {_code(type(model).__name__)} {task.purpose}, with {model.num_parameters():,} parameters."
+    purpose = task.purpose if task else "without a head"
+    summary = f"A {_code(type(model).__name__)} {purpose}, with {model.num_parameters():,} parameters."
     body = [f"## {heading}\n\n{text}" for heading, text in sections.items() if text]
     return "\n\n".join([f"---\n{metadata.to_yaml()}\n---", f"# {title}", summary, *body]) + "\n"
 
 
-def _metadata(history: list[Event], training: Event, task: _Task, name: str, title: str) -> ModelCardData:
+def _metadata(history: list[Event], training: Event, hub_tag: str, name: str, title: str) -> ModelCardData:
     sources = [event for event in history if "source" in event and event["source"] != name]
     whole = [event for event in sources if event["kind"] == "loaded" and is_hub_id(event["source"])]
     parents = whole[-1:] or sources
@@ -93,12 +57,12 @@ def _metadata(history: list[Event], training: Event, task: _Task, name: str, tit
     data_name = data.get("name", "unnamed")
     data_id = data_name if is_hub_id(data_name) else re.sub(r"[^\w.-]", "-", data_name, flags=re.ASCII)
     results = [
-        EvalResult(task.tag, data_id, data_name, metric, value, dataset_split=data.get("split"))
+        EvalResult(hub_tag, data_id, data_name, metric, value, dataset_split=data.get("split"))
         for metric, value in training.get("results", {}).items()
     ]
     known: dict[str, Any] = {
         "library_name": "transformers",
-        "pipeline_tag": task.tag,
+        "pipeline_tag": hub_tag,
         "base_model": [event["source"] for event in parents if is_hub_id(event["source"])] or None,
         "license": licenses.pop() if len(licenses) == 1 else None,
         "datasets": list(dict.fromkeys(filter(is_hub_id, datasets))) or None,
@@ -108,7 +72,7 @@ def _metadata(history: list[Event], training: Event, task: _Task, name: str, tit
     return ModelCardData(**known | training.get("metadata", {}))
 
 
-def _use(model: Any, processor: Any, task: _Task, name: str) -> str:
+def _use(model: PreTrainedModel, processor: Processor | None, task: Task | None, name: str) -> str:
     place = f"{name!r}" if name != THIS_FOLDER else f"{name!r}  # this folder"
     lines = ["import vlp_hf", "", f"name = {place}"]
     if _lacks_region_source(processor):
@@ -119,8 +83,9 @@ def _use(model: Any, processor: Any, task: _Task, name: str) -> str:
         lines.insert(1, "from PIL import Image")
         lines.append('image = Image.new("RGB", (224, 224), "red")  # or a photo\'s path')
     untrained_objective = model.task == "pretraining" and not model.config.mlm_weight
-    if task.pipeline and not model.untrained_weights and not untrained_objective:
-        lines += [f'pipe = vlp_hf.pipeline("{task.pipeline}", model=name)', f"print(pipe({task.arguments}))"]
+    if task and not model.untrained_weights and not untrained_objective:
+        pipeline, arguments = task.example
+        lines += [f'pipe = vlp_hf.pipeline("{pipeline}", model=name)', f"print(pipe({arguments}))"]
     else:
         lines += [
             "model, processor = vlp_hf.load(name)",
@@ -162,12 +127,12 @@ def _recipe(training: Event) -> str:
     return f"Local paths are cut to their last part.\n\n{_fenced('yaml', settings.rstrip())}"
 
 
-def _limits(model: Any, processor: Any, task: _Task, license: str | None) -> list[str]:
+def _limits(model: PreTrainedModel, processor: Processor | None, task: Task | None, license: str | None) -> list[str]:
     untrained = sorted({key.partition(".")[0] for key in model.untrained_weights})
     limits = [
         f"These parts are still random, so train it first: {', '.join(map(_code, untrained))}." if untrained else "",
-        task.limit,
-        f"Texts are cut to {processor.max_length} tokens." if hasattr(processor, "max_length") else "",
+        task.limit if task else "",
+        f"Texts are cut to {processor.max_length} tokens." if isinstance(processor, ProcessorMixin) else "",
         "It has no region source, so it reads only extracted regions." if _lacks_region_source(processor) else "",
         "It reflects its training data, biases included. Measure it on your own data before you rely on it.",
         "The terms of the data and weights that it came from apply." + ("" if license else " No licence is on record."),
@@ -175,8 +140,8 @@ def _limits(model: Any, processor: Any, task: _Task, license: str | None) -> lis
     return list(filter(None, limits))
 
 
-def _lacks_region_source(processor: Any) -> bool:
-    return getattr(processor, "region_source", True) is None
+def _lacks_region_source(processor: Processor | None) -> bool:
+    return isinstance(processor, ProcessorMixin) and processor.reads_regions and processor.region_source is None
 
 
 def _bullets(lines: list[str]) -> str:

@@ -8,9 +8,10 @@ from pathlib import PureWindowsPath
 from typing import Any, Literal, TypedDict
 
 import yaml
+from huggingface_hub.errors import HTTPError
 from huggingface_hub.repocard import metadata_load
-
-from vlp_hf.checkpoints.repository import Repository
+from transformers import PreTrainedConfig
+from transformers.utils import cached_file
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _TOKEN = re.compile(r"hf_[A-Za-z0-9]{20,}")
@@ -30,16 +31,18 @@ class Event(TypedDict, total=False):
     metadata: dict[str, Any]  # for the card, as the user gave it
 
 
-def history_of(config: Any) -> list[Event]:
+def history_of(config: PreTrainedConfig) -> list[Event]:
     return list(getattr(config, "history", ()))
 
 
-def record(config: Any, event: Event) -> None:
+def record(config: PreTrainedConfig, event: Event) -> None:
     if (history := history_of(config))[-1:] != [event]:
         config.history = [*history, event]
 
 
-def record_source(config: Any, kind: Literal["loaded", "started"], name: str | PathLike[str], **hub: Any) -> None:
+def record_source(
+    config: PreTrainedConfig, kind: Literal["loaded", "started"], name: str | PathLike[str], **hub: Any
+) -> None:
     """Note that weights came from `name`, with the licence that its card states."""
     event = Event(kind=kind, source=public(name))
     if is_hub_id(event["source"]) and (license := _license_of(name, hub)):
@@ -67,8 +70,13 @@ def public(value: Any) -> Any:
 
 def _license_of(name: str | PathLike[str], hub_options: dict[str, Any]) -> str | None:
     try:
-        card = Repository(name, hub_options).file("README.md")
+        card = cached_file(name, "README.md", **hub_options)
         license = card and (metadata_load(card) or {}).get("license")
-    except (ValueError, yaml.YAMLError):  # a missing or broken card must not stop a model from loading
+    except (
+        OSError,
+        HTTPError,
+        ValueError,
+        yaml.YAMLError,
+    ):  # a missing or broken card must not stop a model from loading
         return None
     return license if isinstance(license, str) else None

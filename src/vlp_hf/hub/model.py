@@ -10,27 +10,27 @@ from pathlib import Path
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-from transformers import AutoImageProcessor
+from transformers import AutoImageProcessor, PreTrainedConfig
 
 from vlp_hf.errors import InputError
 from vlp_hf.hub import readme, remote_code
-from vlp_hf.hub.card import THIS_FOLDER, card_text
+from vlp_hf.hub.card import THIS_FOLDER, Processor, card_text
 from vlp_hf.hub.history import Event, record
 from vlp_hf.hub.untrained import RandomStart
 from vlp_hf.hub.upload import WEIGHT_FILES, create_repo, upload
-from vlp_hf.writing import draft_folder
+from vlp_hf.utils.writing import draft_folder
 
 logger = logging.getLogger(__name__)
 
 _PUSH_OPTIONS = ("repo_id", "private", "token", "revision", "commit_message", "create_pr")
 # Apart from the models, so that a copy of one does not copy a region source too.
-_PROCESSORS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_PROCESSORS: WeakKeyDictionary["HubModel", Processor] = WeakKeyDictionary()
 
 
 class HubModel:
     """Goes before `PreTrainedModel`. Every save writes a card, and a push takes the processor along."""
 
-    config: Any
+    config: PreTrainedConfig
     name_or_path: str
     model_tags: list[str] | None
     _random_start: RandomStart | None = None
@@ -54,19 +54,19 @@ class HubModel:
         finally:
             self._random_start = start
 
-    def pair_with(self, processor: Any) -> Self:
+    def pair_with(self, processor: Processor) -> Self:
         """Name the processor that goes with this model into pushes and pipelines."""
         _PROCESSORS[self] = processor
         return self
 
-    def find_processor(self) -> Any:
+    def find_processor(self) -> Processor | None:
         """The processor that this model was paired with, or else that of its checkpoint, if there is one."""
         if self not in _PROCESSORS and self.name_or_path:
             with suppress(OSError):  # the model was saved alone
                 self.pair_with(self._load_processor())
         return _PROCESSORS.get(self)
 
-    def _load_processor(self) -> Any:
+    def _load_processor(self) -> Processor | None:
         return AutoImageProcessor.from_pretrained(self.name_or_path)
 
     def train(self, mode: bool = True) -> Self:
@@ -116,7 +116,7 @@ class HubModel:
         self,
         repo_id: str,
         *,
-        processor: Any = None,
+        processor: Processor | None = None,
         private: bool | None = None,
         token: str | bool | None = None,
         max_shard_size: int | str = "50GB",

@@ -4,7 +4,7 @@ from typing import Any
 
 import evaluate
 
-from vlp_hf.errors import InputError
+from vlp_hf.errors import require_choice
 from vlp_hf.metrics.attribute_accuracy import AttributeAccuracy
 from vlp_hf.metrics.bleu import Bleu
 from vlp_hf.metrics.box_map import BoxMap
@@ -35,6 +35,5 @@ def load(name: str, **options: Any) -> evaluate.Metric:
         >>> load("vqa_accuracy").compute(predictions=["two"], references=[["2"] * 3 + ["3"] * 7])
         {'accuracy': 0.9}
     """
-    if name not in _METRICS:
-        raise InputError(f"There is no metric {name!r}. Choose from: {', '.join(_METRICS)}.")
+    require_choice("metric", name, _METRICS)
     return _METRICS[name](**{"keep_in_memory": options.get("num_process", 1) == 1} | options)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from transformers import initialization as init
 
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.linear import Linear
+from vlp_hf.modeling.speedups.linear import Linear
 
 _MEMORY = 100_000  # in tokens; beyond it, the moments follow new data
 _BOX_FREQUENCIES = (0.5, 1.0, 2.0)

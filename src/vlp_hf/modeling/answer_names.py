@@ -10,9 +10,9 @@ from transformers import initialization as init
 from vlp_hf.modeling.aligned import RunningMoments
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
-from vlp_hf.modeling.linear import Linear, ZeroLinear
 from vlp_hf.modeling.losses import IGNORE
 from vlp_hf.modeling.packing import take_rows
+from vlp_hf.modeling.speedups.linear import Linear, ZeroLinear
 
 _FIRST_GATE = 0.25  # how far a fit is trusted before training
 _TAG_SCALE = 0.5

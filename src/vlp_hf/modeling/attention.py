@@ -8,8 +8,8 @@ from torch.nn import functional as F
 from torch.nn.attention.varlen import varlen_attn
 
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.packing import AttentionLayout
+from vlp_hf.modeling.speedups.linear import Linear
 
 Memory = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # stores keys and values, and returns all stored so far
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from vlp_hf.checkpoints.timm_models import has_fixed_size
-from vlp_hf.modeling.folding import freeze_batch_norm
-from vlp_hf.modeling.linear import use_faster_linear
+from vlp_hf.modeling.speedups.folding import freeze_batch_norm
+from vlp_hf.modeling.speedups.linear import use_faster_linear
 
 
 class TimmBackbone(nn.Module):

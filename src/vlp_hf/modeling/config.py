@@ -7,7 +7,7 @@ from transformers import PreTrainedConfig
 
 from vlp_hf.checkpoints import is_foreign, open_checkpoint, split_hub_options
 from vlp_hf.checkpoints.dual_encoders import DualEncoderConfig
-from vlp_hf.errors import InputError
+from vlp_hf.errors import InputError, require_format
 
 FORMAT_VERSION = 1
 
@@ -94,8 +94,7 @@ class FusionConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
-        if self.format_version > FORMAT_VERSION:
-            raise InputError(f"This checkpoint has format version {self.format_version}. Upgrade vlp_hf to read it.")
+        require_format("This checkpoint", self.format_version, FORMAT_VERSION)
 
     @classmethod
     def get_config_dict(cls, pretrained_model_name_or_path: str | PathLike[str], **kwargs: Any) -> tuple[dict, dict]:
@@ -109,6 +108,11 @@ class FusionConfig(PreTrainedConfig):
     def match_label(self) -> int:
         """The class of a true pair: 1 of two, or 0 of three (1 = text polluted, 2 = tags or answer polluted)."""
         return 1 if self.num_match_classes == 2 else 0
+
+    @property
+    def has_patches(self) -> bool:
+        """Whether visual tokens are squares of pixels, which can be masked and predicted."""
+        return False
 
     @property
     def dual_encoder(self) -> DualEncoderConfig | None:
@@ -125,7 +129,7 @@ class FusionConfig(PreTrainedConfig):
             raise InputError(
                 f"hidden_size {self.hidden_size} must be a multiple of num_attention_heads {self.num_attention_heads}."
             )
-        if self.patch_weight and not hasattr(self, "patch_size"):
+        if self.patch_weight and not self.has_patches:
             raise InputError(f"{self.model_type} has no patches to predict. Set patch_weight to 0.")
         if not (0 <= self.merge_ratio <= 0.5 and 0 <= self.visual_drop_ratio < 1):
             raise InputError(

@@ -14,9 +14,9 @@ from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.fusion import FusionModel
-from vlp_hf.modeling.linear import Linear, ZeroLinear
 from vlp_hf.modeling.losses import contrastive_loss
-from vlp_hf.modeling.packing import beside
+from vlp_hf.modeling.packing import to_device_of
+from vlp_hf.modeling.speedups.linear import Linear, ZeroLinear
 
 _HASH_BASE = 1_000_003
 
@@ -42,7 +42,9 @@ class Contrast:
 
     loss: Tensor
     logits: Tensor  # (batch, batch), for image i and caption j
-    rivalry: Tensor  # (batch, batch): the log-odds of drawing caption j as a negative for image i; -inf if it is true
+    negative_logits: (
+        Tensor  # (batch, batch): the log-odds of drawing caption j as a negative for image i; -inf if it is true
+    )
 
 
 class EmbeddingHead(nn.Module):
@@ -109,8 +111,8 @@ class EmbeddingHead(nn.Module):
         # Hard negatives from the first step stall the matching head, so draws go from uniform to similar.
         steps = self.config.hard_negative_steps
         hardness = (self.num_steps / steps).clamp(max=1) if steps else 0
-        rivalry = (hardness * logits.detach()).masked_fill(are_true(image_keys, caption_keys), -math.inf)
-        return Contrast(loss, logits, rivalry)
+        negative_logits = (hardness * logits.detach()).masked_fill(are_true(image_keys, caption_keys), -math.inf)
+        return Contrast(loss, logits, negative_logits)
 
 
 class ContrastiveHead(EmbeddingHead):
@@ -174,10 +176,10 @@ class DualEncoderHead(EmbeddingHead):
         return _corrected(visual.aligned[:, 0, : self.width], self.image_adapter)
 
 
-def draw_rivals(rivalry: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def draw_negatives(negative_logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Draw `count` columns for each row, without replacement. Returns them, and which draws found a rival."""
-    noisy = rivalry - torch.empty_like(rivalry).exponential_().clamp(min=1e-20).log()
-    odds, columns = noisy.topk(min(count, rivalry.shape[1]))
+    noisy = negative_logits - torch.empty_like(negative_logits).exponential_().clamp(min=1e-20).log()
+    odds, columns = noisy.topk(min(count, negative_logits.shape[1]))
     return columns, odds.isfinite()
 
 
@@ -185,7 +187,7 @@ def _unit_mean(
     model: FusionModel, projection: nn.Module, embeds: Tensor, mask: Tensor, merge_from: int | None = None
 ) -> Tensor:
     total = model.encoder(embeds, mask, merge_from=merge_from).last_hidden_state.sum(1)  # padding is zero
-    return F.normalize(projection(total / beside(mask.sum(1, keepdim=True).clamp(min=1), total)).float(), dim=-1)
+    return F.normalize(projection(total / to_device_of(mask.sum(1, keepdim=True).clamp(min=1), total)).float(), dim=-1)
 
 
 def _corrected(vectors: Tensor, adapter: nn.Linear) -> Tensor:
@@ -195,7 +197,7 @@ def _corrected(vectors: Tensor, adapter: nn.Linear) -> Tensor:
 def _keys_of(token_ids: Tensor, mask: Tensor) -> Tensor:
     """A number `(texts,)` that equal texts share, however they are padded: a polynomial hash, which wraps around."""
     powers = torch.full_like(token_ids[0], _HASH_BASE).cumprod(0)
-    return ((token_ids + 1) * beside(mask, token_ids) * powers).sum(1)
+    return ((token_ids + 1) * to_device_of(mask, token_ids) * powers).sum(1)
 
 
 def _gather(tensor: Tensor) -> Tensor:

@@ -13,9 +13,10 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from vlp_hf.modeling.attention import Attention, Memory
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.linear import Linear, use_plain_linear
-from vlp_hf.modeling.merging import MergedTokens
-from vlp_hf.modeling.packing import AttentionLayout, Packing, beside
+from vlp_hf.modeling.packing import AttentionLayout, Packing, to_device_of
+from vlp_hf.modeling.speedups.cuda_graphs import CudaGraphs
+from vlp_hf.modeling.speedups.linear import Linear, use_plain_linear
+from vlp_hf.modeling.speedups.merging import MergedTokens
 
 _CHUNK_VALUES = 3 * 2**20  # in a CPU's widest activation. More would leave the cache, and be paged in afresh each time
 _MERGE_DEPTHS = (1 / 6, 2 / 6, 3 / 6)
@@ -80,6 +81,7 @@ class Encoder(nn.Module):
         self.config = config
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.num_hidden_layers))
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps) if config.pre_norm else nn.Identity()
+        self.cuda_graphs: CudaGraphs | None = None
         if getattr(config, "quantization_config", None):
             use_plain_linear(self)
 
@@ -101,6 +103,9 @@ class Encoder(nn.Module):
         """
         if output_hidden_states or output_attentions:
             return self.encode_padded(embeds, mask, order, output_hidden_states, output_attentions)
+        is_plain = order is None and not (self.training or self.config.merge_ratio)
+        if self.cuda_graphs is not None and is_plain and self.cuda_graphs.suits(embeds):
+            return BaseModelOutput(self.cuda_graphs.encode(self, embeds, mask))
         states = [
             self._encode(embeds[rows], mask[rows], _rows_of(order, rows), _rows_of(needed, rows), merge_from)
             for rows in self._chunks(embeds, mask)
@@ -120,8 +125,8 @@ class Encoder(nn.Module):
         layers = list(self.layers)
         if merge_from is None or self.training or not self.config.merge_ratio:
             return self._run(layers, hidden, mask, order, needed)
-        order, needed = (None if each is None else beside(each, hidden) for each in (order, needed))
-        tokens = MergedTokens.of(beside(mask, hidden))
+        order, needed = (None if each is None else to_device_of(each, hidden) for each in (order, needed))
+        tokens = MergedTokens.of(to_device_of(mask, hidden))
         depths = sorted({0, *(min(max(round(share * len(layers)), 1), len(layers) - 1) for share in _MERGE_DEPTHS)})
         for start, stop in pairwise(depths):
             hidden = self._run(layers[start:stop], hidden, tokens.mask, order)
@@ -138,11 +143,11 @@ class Encoder(nn.Module):
     ) -> Tensor:
         """Some of the layers, and after the last of all the final norm."""
         packed = self.config.pack_tokens and not torch.compiler.is_compiling()
-        layout = (AttentionLayout.packed if packed else AttentionLayout.padded)(mask, order).beside(embeds)
+        layout = (AttentionLayout.packed if packed else AttentionLayout.padded)(mask, order).to_device_of(embeds)
         layouts = [layout] * len(layers)
         inputs = outputs = Packing.of(mask) if packed else layout.keys
         if packed and needed is not None:
-            layouts[-1] = AttentionLayout.packed(mask, order, needed & mask).beside(embeds)
+            layouts[-1] = AttentionLayout.packed(mask, order, needed & mask).to_device_of(embeds)
             outputs = Packing.of(needed & mask)
         hidden = inputs.pack(embeds)
         for layer, layout in zip(layers, layouts, strict=True):
@@ -159,7 +164,7 @@ class Encoder(nn.Module):
         keep_attentions: bool = False,
     ) -> BaseModelOutput:
         """On padded tokens, so that no shape depends on the data, and attention maps are indexed like the input."""
-        layout = AttentionLayout.padded(mask, order).beside(embeds)
+        layout = AttentionLayout.padded(mask, order).to_device_of(embeds)
         eager = keep_attentions or self.config._attn_implementation == "eager"
         hidden, states, attentions = layout.keys.pack(embeds), [], []
         for layer in self.layers:
@@ -184,4 +189,4 @@ def _rows_of(tensor: Tensor | None, rows: slice) -> Tensor | None:
 
 
 def _blanked(hidden: Tensor, mask: Tensor) -> Tensor:
-    return hidden.masked_fill(~beside(mask, hidden)[..., None], 0)
+    return hidden.masked_fill(~to_device_of(mask, hidden)[..., None], 0)

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from vlp_hf.writing import draft_file
+from vlp_hf.utils.writing import draft_file
 
 FORMAT_VERSION = 1
 _RESERVED_BYTES = 8 * 2**30  # left free for checkpoints

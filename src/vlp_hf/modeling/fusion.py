@@ -13,9 +13,9 @@ from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import TextEmbeddings, VisualTokens
 from vlp_hf.modeling.encoder import Encoder
 from vlp_hf.modeling.feature_cache import CachingModule
-from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.packing import take_rows
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.speedups.linear import Linear
 from vlp_hf.modeling.towers import TextTower
 
 MAX_VISUAL_TOKENS = 8192  # attention grows with their square

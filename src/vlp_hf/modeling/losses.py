@@ -64,9 +64,9 @@ def contrastive_loss(
     """
     with torch.autocast(texts.device.type, enabled=False):
         own = (texts * images).sum(1, keepdim=True)
-        rivals = torch.cat([texts @ all_images.T, images @ all_texts.T])
-        rivals = rivals.masked_fill(torch.cat([true_images, true_texts]), -torch.inf)
-        return -(torch.cat([own.repeat(2, 1), rivals], 1) / temperature).log_softmax(1)[:, 0].mean()
+        negatives = torch.cat([texts @ all_images.T, images @ all_texts.T])
+        negatives = negatives.masked_fill(torch.cat([true_images, true_texts]), -torch.inf)
+        return -(torch.cat([own.repeat(2, 1), negatives], 1) / temperature).log_softmax(1)[:, 0].mean()
 
 
 def word_patch_alignment_loss(

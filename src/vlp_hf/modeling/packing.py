@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 
-def beside(index: Tensor, data: Tensor) -> Tensor:
+def to_device_of(index: Tensor, data: Tensor) -> Tensor:
     """`index` on the device of `data`. The CPU does not wait for its upload to a CUDA device."""
     # Before torch 2.13, MPS may read the source of a non-blocking copy after it is freed.
     return index.to(data.device, non_blocking=index.is_cpu and data.is_cuda)
 
 
 def take_rows(data: Tensor, index: Tensor) -> Tensor:
-    return data.index_select(0, beside(index, data))
+    return data.index_select(0, to_device_of(index, data))
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Packing:
         """As `of`, but every slot in a compiled or exported graph, where no shape may depend on a value."""
         return cls((mask.shape[0], mask.shape[1])) if torch.compiler.is_compiling() else cls.of(mask)
 
-    def beside(self, data: Tensor) -> Self:
-        return self if self.slots is None else replace(self, slots=beside(self.slots, data))
+    def to_device_of(self, data: Tensor) -> Self:
+        return self if self.slots is None else replace(self, slots=to_device_of(self.slots, data))
 
     def pack(self, padded: Tensor) -> Tensor:
         flat = padded.flatten(0, 1)
@@ -48,7 +48,7 @@ class Packing:
         """Put tokens back in their slots, with zeros in the others."""
         if self.slots is not None:
             empty = packed.new_zeros(self.shape[0] * self.shape[1], *packed.shape[1:])
-            packed = empty.index_copy_(0, beside(self.slots, packed), packed)
+            packed = empty.index_copy_(0, to_device_of(self.slots, packed), packed)
         return packed.unflatten(0, self.shape)
 
 
@@ -90,10 +90,10 @@ class AttentionLayout:
         row_starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int() if asking is None else None
         return cls(keys, queries, key_mask[:, None], rows, row_starts)
 
-    def beside(self, data: Tensor) -> Self:
+    def to_device_of(self, data: Tensor) -> Self:
         tensors = self.visible, self.query_rows, self.row_starts
-        visible, rows, starts = (None if each is None else beside(each, data) for each in tensors)
-        return type(self)(self.keys.beside(data), self.queries.beside(data), visible, rows, starts)
+        visible, rows, starts = (None if each is None else to_device_of(each, data) for each in tensors)
+        return type(self)(self.keys.to_device_of(data), self.queries.to_device_of(data), visible, rows, starts)
 
     def select_queries(self, packed: Tensor) -> Tensor:
         return packed if self.query_rows is None else take_rows(packed, self.query_rows)

@@ -21,12 +21,12 @@ from vlp_hf.modeling.backbones import TimmBackbone, TransformersBackbone
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.feature_cache import CachingModule, precision_on
-from vlp_hf.modeling.folding import run_folded
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.grid import Grid, image_sizes
-from vlp_hf.modeling.linear import Linear
-from vlp_hf.modeling.packing import beside
+from vlp_hf.modeling.packing import to_device_of
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.speedups.folding import run_folded
+from vlp_hf.modeling.speedups.linear import Linear
 from vlp_hf.modeling.towers import ImageTower, windows
 
 # timm has no ResNeXt-152, but builds one as a deeper ResNeXt-101.
@@ -103,7 +103,7 @@ class GridEmbedder(CachingModule):
         grid, cells = (self._whole_batch if in_graph else self._each_at_its_size)(pixel_values, sizes)
         embeds = self.projection(cells) + self.semantic_embedding
         if self.config.visual_positions:
-            embeds = embeds + beside(_sine_positions(grid, embeds.shape[1]), embeds).to(embeds.dtype)
+            embeds = embeds + to_device_of(_sine_positions(grid, embeds.shape[1]), embeds).to(embeds.dtype)
         return grid.tokens(self.dropout(self.norm(embeds)))
 
     @torch.compiler.disable

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeGuard
 
 import torch
 from torch import nn
@@ -23,10 +23,10 @@ from vlp_hf.errors import InputError
 from vlp_hf.hub import readme
 from vlp_hf.hub.history import record_source
 from vlp_hf.hub.model import HubModel
-from vlp_hf.modeling.adapters import complete_adapter, merged_weights
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.growing import fit_text_tables
-from vlp_hf.modeling.linear import ZeroLinear
+from vlp_hf.modeling.peft_support import complete_adapter, merged_weights
+from vlp_hf.modeling.speedups.linear import ZeroLinear
 
 logger = logging.getLogger(__name__)
 
@@ -233,6 +233,11 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     @classmethod
     def adapt(cls, weights: dict[str, Any], saved_settings: dict[str, Any], config: FusionConfig) -> None:
         """Change, in place, the weights of a checkpoint from any task to suit this class and `config`."""
+
+
+def is_fusion_model(model: object) -> TypeGuard[FusionPreTrainedModel]:
+    """Whether this is one of our fusion models, and not a dual encoder or a detector."""
+    return isinstance(model, FusionPreTrainedModel)
 
 
 def _for_transformers(kwargs: dict[str, Any]) -> dict[str, Any]:

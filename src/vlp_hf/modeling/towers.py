@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from vlp_hf.checkpoints.dual_encoders import DualEncoderConfig, Side, build_tower
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.feature_cache import CachingModule, precision_on
-from vlp_hf.modeling.linear import use_faster_linear
+from vlp_hf.modeling.speedups.linear import use_faster_linear
 
 _BATCH_SIZE = 32  # training batches are far larger than a tower has memory for
 

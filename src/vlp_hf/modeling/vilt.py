@@ -14,9 +14,9 @@ from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.fusion import FusionModel
 from vlp_hf.modeling.grid import Grid, image_sizes
-from vlp_hf.modeling.linear import Linear
-from vlp_hf.modeling.packing import beside
+from vlp_hf.modeling.packing import to_device_of
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.speedups.linear import Linear
 from vlp_hf.modeling.towers import ImageTower
 
 
@@ -42,6 +42,10 @@ class ViLTConfig(FusionConfig):
     shared_pass: bool = False
     max_visual_tokens: int | None = 200
     tie_word_embeddings: bool = False
+
+    @property
+    def has_patches(self) -> bool:
+        return True
 
 
 class PatchEmbedder(nn.Module):
@@ -76,7 +80,7 @@ class PatchEmbedder(nn.Module):
             raise InputError(f"An image is smaller than one patch. Set the image processor's size_divisor to {size}.")
         rows, columns = pixel_values.shape[2] // size, pixel_values.shape[3] // size
         grid = Grid.of(shapes, rows * columns)
-        image, cell, shape = (beside(each, pixel_values) for each in (grid.image, grid.cell, grid.shape))
+        image, cell, shape = (to_device_of(each, pixel_values) for each in (grid.image, grid.cell, grid.shape))
         tiled = pixel_values[:, :, : rows * size, : columns * size].reshape(-1, 3, rows, size, columns, size)
         patches = tiled.permute(0, 2, 4, 1, 3, 5)[image, cell[:, 0], cell[:, 1]]
         embeds = self.projection(patches.flatten(1).to(self.positions.dtype))  # (patches, hidden)

@@ -11,9 +11,9 @@ from vlp_hf.modeling.aligned import AlignedProjection
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
 from vlp_hf.modeling.fusion import FusionModel
-from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.packing import Packing
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
+from vlp_hf.modeling.speedups.linear import Linear
 
 
 class VinVLConfig(FusionConfig):

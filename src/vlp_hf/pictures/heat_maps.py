@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from vlp_hf.errors import InputError
 from vlp_hf.pictures.layout import fitted, titled
 from vlp_hf.pipelines.inputs import fetched
 from vlp_hf.processing.images import read_image
+from vlp_hf.processing.processor import FusionProcessor
 
 _SIDE = 384
 _DIMMED = 0.2  # the brightness of what gets no attention
@@ -23,7 +25,9 @@ class WordAttention(NamedTuple):
 
 
 @torch.no_grad()
-def word_attention(model: Any, image: Any, text: str, words: str | None = None, processor: Any = None) -> WordAttention:
+def word_attention(
+    model: PreTrainedModel, image: Any, text: str, words: str | None = None, processor: FusionProcessor | None = None
+) -> WordAttention:
     """The attention that `words` of `text`, by default all of them, pay to each visual token.
 
     It is the mean over words, heads and layers. That shows what the model reads, and does not explain its answer.
@@ -51,14 +55,16 @@ def word_attention(model: Any, image: Any, text: str, words: str | None = None, 
     start = encoded["input_ids"].shape[1] + visual.num_global
     weights = torch.cat(attentions)[:, :, chosen, start:].float().mean((0, 1, 2))
     boxes = visual.boxes[0, visual.num_global :].float().cpu()
-    if getattr(processor.image_processor, "do_center_crop", False):
-        width, height = read_image(image).size
+    if not processor.reads_regions:  # whose boxes are those of the whole image already
+        width, height = read_image(image, bit_depth=processor.image_processor.bit_depth).size
         seen = torch.tensor(processor.image_processor.visible_box(height, width)) / torch.tensor([width, height] * 2)
         boxes = seen[:2].repeat(2) + boxes * (seen[2:] - seen[:2]).repeat(2)
     return WordAttention(boxes, (weights / weights.sum()).cpu())
 
 
-def draw_heat_map(model: Any, image: Any, text: str, words: str | None = None, processor: Any = None) -> Image.Image:
+def draw_heat_map(
+    model: PreTrainedModel, image: Any, text: str, words: str | None = None, processor: FusionProcessor | None = None
+) -> Image.Image:
     """The image, lit where `word_attention` is high and dimmed elsewhere."""
     (image,) = fetched([image])
     boxes, weights = word_attention(model, image, text, words, processor)
@@ -73,7 +79,7 @@ def draw_heat_map(model: Any, image: Any, text: str, words: str | None = None, p
     return titled(Image.fromarray(lit.astype(np.uint8)), words or text)
 
 
-def _places_of(words: str, encoded: dict[str, Tensor], processor: Any, whole: bool) -> list[int]:
+def _places_of(words: str, encoded: dict[str, Tensor], processor: FusionProcessor, whole: bool) -> list[int]:
     """The positions of `words` in the text, wherever they occur."""
     tokens = encoded["input_ids"][encoded["token_type_ids"] == 0][1:-1].tolist()
     wanted = tokens if whole else processor.encode_text([words])["input_ids"][0, 1:-1].tolist()

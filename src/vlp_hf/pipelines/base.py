@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from os import PathLike
@@ -12,9 +13,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from transformers import Pipeline
+from transformers import Pipeline, PreTrainedModel
 
 from vlp_hf import zoo
+from vlp_hf.checkpoints import Checkpoint
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.modeling.speedups import optimized
@@ -35,17 +37,20 @@ class BatchPipeline(Pipeline):
     """
 
     fields: ClassVar[tuple[str, ...]] = ("image",)  # the image's, then the text's if there is one
+    model_task: ClassVar[str]
+    ranks_labels: ClassVar[bool] = False  # whether a result lists alternatives, of which one is the answer
+    ranks_images: ClassVar[bool] = False  # whether a call searches many images for each text
     default_batch_size: ClassVar[int] = 8
     more_options: ClassVar[tuple[str, ...]] = ()  # those that `_forward` takes as `**options`
 
     _load_processor = _load_image_processor = _load_feature_extractor = _load_tokenizer = _load_video_processor = False
 
-    def __init__(self, model: Any, **kwargs: Any) -> None:
+    def __init__(self, model: PreTrainedModel, **kwargs: Any) -> None:
         super().__init__(model.eval(), **{name: value for name, value in kwargs.items() if name not in _SPENT_OPTIONS})
 
     @classmethod
-    def load(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> tuple[Any, Any]:
-        """The model and processor with which to build this pipeline."""
+    def load(cls, checkpoint: Checkpoint, processor: Any, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
+        """The model with which to build this pipeline, and `processor` or else the checkpoint's own."""
         raise NotImplementedError
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
@@ -59,6 +64,10 @@ class BatchPipeline(Pipeline):
         _require_count("top_k", options.get("top_k", 1))
         preprocessing = {name: options.pop(name) for name in for_preprocess if name in options}
         return preprocessing, options, {}
+
+    def set_default(self, option: str, value: object) -> None:
+        """Give an option of `_forward` this value in every call, unless the pipeline was made with another."""
+        self._forward_params.setdefault(option, value)
 
     def __call__(self, *args: Any, batch_size: int | None = None, num_workers: int | None = None, **kwargs: Any) -> Any:
         if len(args) > len(self.fields):
@@ -120,13 +129,12 @@ class BatchPipeline(Pipeline):
 class FusionPipeline(BatchPipeline):
     """Runs the processor on whole batches, so that sizes may differ and a recurring image is embedded once."""
 
-    model_task: ClassVar[str]
     objective: ClassVar[str | None] = None  # the pretraining objective whose head can stand in for the task's
     reads_mask: ClassVar[bool] = False
     host_inputs: ClassVar[tuple[str, ...]] = ("attention_mask", "pixel_mask", "region_mask", "image_index")
 
     def __init__(
-        self, model: Any, processor: Any = None, optimize: str | Sequence[str] | None = None, **kwargs: Any
+        self, model: PreTrainedModel, processor: Any = None, optimize: str | Sequence[str] | None = None, **kwargs: Any
     ) -> None:
         if getattr(model, "task", None) not in self.model_tasks():
             raise InputError(
@@ -142,9 +150,9 @@ class FusionPipeline(BatchPipeline):
         if (processor := processor or model.find_processor()) is None:
             raise InputError(f"{model.name_or_path or 'This model'} has no saved processor. Pass processor=.")
         super().__init__(model, processor=processor, **kwargs)
-        self.model: Any = optimized(self.model, optimize)
-        if source := getattr(processor, "region_source", None):
-            source.to(self.device)
+        self.model: PreTrainedModel = optimized(self.model, optimize)
+        if processor.region_source is not None:
+            processor.region_source.to(self.device)
 
     @classmethod
     def model_tasks(cls) -> list[str]:
@@ -155,11 +163,17 @@ class FusionPipeline(BatchPipeline):
         """Load this pipeline's model. `transformers.pipeline` calls this in place of an Auto class."""
         if kwargs.get("revision") is not None:  # for an adapter, transformers has pinned it to a commit of the base
             kwargs["revision"] = str(kwargs["revision"])
-        return zoo.load_model(name_or_path, *cls.model_tasks(), **kwargs)
+        return cls.load(zoo.fetch_checkpoint(name_or_path, kwargs), None, **kwargs)[0]
 
     @classmethod
-    def load(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> tuple[Any, Any]:
-        return cls.from_pretrained(name_or_path, **kwargs), None  # the model finds its processor, if it is needed
+    def load(cls, checkpoint: Checkpoint, processor: Any, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
+        own = None
+        if processor is None:
+            with suppress(OSError, InputError):  # the pipeline reports it, unless it is given another
+                own = zoo.load_processor(checkpoint, kwargs)
+        head = zoo.task_of(checkpoint)
+        model = zoo.load_model(checkpoint, head if head in cls.model_tasks() else cls.model_task, own, **kwargs)
+        return model, processor or own
 
     def preprocess(self, items: Sequence[Item], truncation: bool = False, max_length: int | None = None) -> Any:
         images, texts = self.columns(items)

@@ -17,6 +17,7 @@ class VisualFillMaskPipeline(FusionPipeline):
     model_task = "masked_lm"
     objective = "mlm"
     fields = ("image", "text")
+    ranks_labels = True
     reads_mask = True
     host_inputs = ()
 

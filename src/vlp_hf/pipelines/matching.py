@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-from transformers import AutoProcessor
+from transformers import AutoProcessor, PreTrainedModel
 
 from vlp_hf import zoo
 from vlp_hf.errors import InputError
+from vlp_hf.modeling.pretrained import is_fusion_model
 from vlp_hf.pipelines.base import BatchPipeline, FusionPipeline
-from vlp_hf.pipelines.embedders import ClipEmbedder
 from vlp_hf.pipelines.inputs import Item
 from vlp_hf.processing.images import image_key
+from vlp_hf.search.embedders import ClipEmbedder
 
 
 class MatchingPipeline(FusionPipeline):
@@ -19,8 +20,8 @@ class MatchingPipeline(FusionPipeline):
 
     model_task = "retrieval"
 
-    def __init__(self, model: Any, processor: Any = None, **kwargs: Any) -> None:
-        if zoo.is_fusion_model(model) or zoo.task_of(model) != "retrieval":
+    def __init__(self, model: PreTrainedModel, processor: Any = None, **kwargs: Any) -> None:
+        if is_fusion_model(model) or zoo.task_of(model) != "retrieval":
             super().__init__(model, processor, **kwargs)
             return
         if kwargs.pop("optimize", None):
@@ -41,7 +42,7 @@ class ImageTextMatchingPipeline(MatchingPipeline):
     fields = ("image", "text")
 
     def preprocess(self, items: Sequence[Item], truncation: bool = False, max_length: int | None = None) -> Any:
-        if zoo.is_fusion_model(self.model):
+        if is_fusion_model(self.model):
             return super().preprocess(items, truncation, max_length)
         if max_length is not None:
             raise InputError("A dual encoder reads texts of one fixed length, so it takes no max_length.")
@@ -53,7 +54,7 @@ class ImageTextMatchingPipeline(MatchingPipeline):
         return images, texts
 
     def forward(self, inputs: Any, **options: Any) -> Any:
-        if zoo.is_fusion_model(self.model):
+        if is_fusion_model(self.model):
             return super().forward(inputs, **options)
         with self.device_placement():
             return self._compare_embeddings(*inputs)

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from os import PathLike
 from typing import Any
 
 from transformers import (
@@ -10,10 +9,10 @@ from transformers import (
     AutoModelForObjectDetection,
     AutoModelForZeroShotObjectDetection,
     AutoProcessor,
+    PreTrainedModel,
 )
 
-from vlp_hf.checkpoints import split_hub_options
-from vlp_hf.checkpoints.repository import Repository
+from vlp_hf.checkpoints import Checkpoint, split_hub_options
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines.base import BatchPipeline
 from vlp_hf.processing.images import read_image
@@ -25,10 +24,13 @@ _EDGES = ("xmin", "ymin", "xmax", "ymax")
 class DetectorPipeline(BatchPipeline):
     """Runs an open-vocabulary detector, VinVL's detector, or any of transformers'."""
 
+    model_task = "detection"
     _load_image_processor = True
     open_vocabulary: OpenVocabularySource | None = None
 
-    def __init__(self, model: Any, processor: Any = None, image_processor: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, model: PreTrainedModel, processor: Any = None, image_processor: Any = None, **kwargs: Any
+    ) -> None:
         if kwargs.pop("optimize", None):
             raise InputError("optimize speeds up fusion models only. For a detector, try dtype='bfloat16'.")
         if model.config.model_type in OpenVocabularySource.model_types:
@@ -44,16 +46,16 @@ class DetectorPipeline(BatchPipeline):
         super().__init__(model, image_processor=image_processor, **kwargs)
 
     @classmethod
-    def load(cls, name_or_path: str | PathLike[str], **kwargs: Any) -> tuple[Any, Any]:
-        hub_options = split_hub_options(kwargs)[0]
+    def load(cls, checkpoint: Checkpoint, processor: Any, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
+        hub_options, _ = split_hub_options(kwargs)
         model_class, processor_class = AutoModelForObjectDetection, AutoImageProcessor
+        if checkpoint.model_type in OpenVocabularySource.model_types:
+            model_class, processor_class = AutoModelForZeroShotObjectDetection, AutoProcessor
         try:
-            if Repository(name_or_path, hub_options).config().get("model_type") in OpenVocabularySource.model_types:
-                model_class, processor_class = AutoModelForZeroShotObjectDetection, AutoProcessor
-            model = model_class.from_pretrained(name_or_path, **kwargs)
-            return model, processor_class.from_pretrained(name_or_path, **hub_options)
+            model = model_class.from_pretrained(checkpoint.name, **kwargs)
+            return model, processor or processor_class.from_pretrained(checkpoint.name, **hub_options)
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load {name_or_path} as a detector: {str(error).splitlines()[0]}") from error
+            raise InputError(f"Cannot load {checkpoint.name} as a detector: {str(error).splitlines()[0]}") from error
 
     def _source_for(self, labels: Sequence[str] | None, **limits: float) -> OpenVocabularySource | None:
         """The open-vocabulary source for one call, or None for a detector with fixed classes."""

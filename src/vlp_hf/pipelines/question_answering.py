@@ -10,6 +10,7 @@ class VisualQuestionAnsweringPipeline(FusionPipeline):
 
     model_task = "vqa"
     fields = ("image", "question")
+    ranks_labels = True
 
     def _forward(self, inputs: Any, top_k: int = 5) -> list[list[dict[str, Any]]]:
         logits = self.model(**inputs).logits

@@ -10,6 +10,7 @@ class VisualReasoningPipeline(FusionPipeline):
 
     model_task = "reasoning"
     fields = ("images", "statement")
+    ranks_labels = True
 
     def _forward(self, inputs: Any, top_k: int = 2) -> list[list[dict[str, Any]]]:
         logits = self.model(**inputs).logits

@@ -8,17 +8,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.feature_cache import remembering_features
-from vlp_hf.pipelines.embedders import DEFAULT_SHORTLIST, Embedder, embedder_for, refuse_reranking
-from vlp_hf.pipelines.index import ImageIndex, nearest, readable
+from vlp_hf.modeling.pretrained import is_fusion_model
 from vlp_hf.pipelines.inputs import fetched, items_of
 from vlp_hf.pipelines.matching import MatchingPipeline
-from vlp_hf.pipelines.scoring import PairScorer, progress, score_pairs
 from vlp_hf.processing.images import image_files
 from vlp_hf.processing.pixels import as_list
-from vlp_hf.zoo import is_fusion_model
+from vlp_hf.search.embedders import Embedder, embedder_for
+from vlp_hf.search.index import ImageIndex, readable
+from vlp_hf.search.reranking import DEFAULT_SHORTLIST, Shortlists, own_rerank_weight, refuse_reranking
+from vlp_hf.search.scoring import PairScorer, score_pairs
+from vlp_hf.utils.progress import progress
 
 Found = tuple[list[Any], Tensor, Tensor]  # images, and for each text its candidates' places among them and scores
 
@@ -33,9 +36,10 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
     """
 
     fields = ("text", "images")
+    ranks_images = True
 
     def __init__(
-        self, model: Any, processor: Any = None, retriever: str | PathLike[str] | None = None, **kwargs: Any
+        self, model: PreTrainedModel, processor: Any = None, retriever: str | PathLike[str] | None = None, **kwargs: Any
     ) -> None:
         super().__init__(model, processor, **kwargs)
         if not is_fusion_model(self.model):
@@ -72,14 +76,15 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
         if self.embedder is None:
             found, places, scores = self._score_every_image(texts, photos, top_k, batch_size)
         else:
-            weight = self._rerank_weight(rerank_weight)
+            weight = own_rerank_weight(self.model) if rerank_weight is None else rerank_weight
             with remembering_features() if weight else nullcontext():  # so that both stages share one encoding
                 count = max(shortlist or DEFAULT_SHORTLIST, top_k)
-                found, places, scores = self._shortlist(self.embedder, texts, photos, count, index)
+                found, shortlists = self._shortlist(self.embedder, texts, photos, count, index)
+                places = shortlists.candidates
                 if weight:
                     rows = torch.arange(len(texts))[:, None]
-                    fused = score_pairs(self.model, self.processor, found, texts, rows, places, batch_size)
-                    scores = torch.lerp(scores, fused, weight)
+                    shortlists.fused = score_pairs(self.model, self.processor, found, texts, rows, places, batch_size)
+            scores = shortlists.scores(weight)
         best = scores.topk(min(top_k, scores.shape[1]))
         found = [as_given.get(id(image), image) for image in found]
         return [
@@ -102,24 +107,17 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
                 "effect. Leave them out, or name a retriever."
             )
 
-    def _rerank_weight(self, given: float | None) -> float:
-        if not is_fusion_model(self.model):
-            return 0.0
-        return self.model.config.rerank_weight if given is None else given
-
     def _shortlist(
         self, embedder: Embedder, texts: list[str], photos: Path | list[Any], count: int, index: Any
-    ) -> Found:
+    ) -> tuple[list[Any], Shortlists]:
+        """Some images, and each text's best candidates among them."""
         queries = embedder.embed_texts(texts)
-        if isinstance(photos, Path):
-            saved = ImageIndex.of_folder(photos, embedder, index)
-            cosines, places = saved.nearest(queries, count)
-            chosen, places = places.unique(return_inverse=True)
-            images = [str(photos / saved.names[place]) for place in chosen.tolist()]
-        else:
-            images = photos
-            cosines, places = nearest(embedder.embed_images(images), queries, count)
-        return images, places, embedder.calibration.logits(cosines)
+        if not isinstance(photos, Path):
+            return photos, Shortlists.of(queries, embedder.embed_images(photos), count, embedder.calibration)
+        saved = ImageIndex.of_folder(photos, embedder, index)
+        shortlists = Shortlists.of(queries, saved.vectors, count, embedder.calibration)
+        chosen, shortlists.candidates = shortlists.candidates.unique(return_inverse=True)
+        return [str(photos / saved.names[place]) for place in chosen.tolist()], shortlists
 
     def _score_every_image(self, texts: list[str], photos: Path | list[Any], count: int, batch_size: int) -> Found:
         """Only each text's best `count` so far are kept. In a folder, a file that cannot be read is left out."""

@@ -13,14 +13,15 @@ import torch
 import xxhash
 from PIL import Image
 from torch import Tensor
+from transformers import PreTrainedConfig
 
 from vlp_hf.errors import InputError
 from vlp_hf.processing import masking
-from vlp_hf.processing.donors import Donors, Row
 from vlp_hf.processing.images import UnreadableImage
+from vlp_hf.processing.negatives import NegativePool, Row
 from vlp_hf.processing.processor import FusionProcessor
+from vlp_hf.processing.spelling import answer_key
 from vlp_hf.processing.targets import answers_in, as_plain, label_in
-from vlp_hf.spelling import answer_key
 
 Batch = dict[str, Tensor]
 
@@ -58,7 +59,7 @@ class Collator:
     """
 
     processor: FusionProcessor
-    config: Any
+    config: PreTrainedConfig
     _: KW_ONLY
     augment: Callable[[Image.Image], Image.Image] | None = None
 
@@ -110,14 +111,14 @@ class FalsePairCollator(Collator):
     pool: Sequence[Row] | None = None
 
     @cached_property
-    def donors(self) -> Donors:
-        return Donors(self.processor.image_processor.key, self.pool)
+    def negative_pool(self) -> NegativePool:
+        return NegativePool(self.processor.image_processor.key, self.pool)
 
     def meet(self, rows: Sequence[Row]) -> list[tuple[Hashable, set[str]]]:
         """Each row's image key, and the texts that the batch knows to be true of that image."""
         for row in rows:
             _column(row, "image")
-        keys = self.donors.meet(rows)
+        keys = self.negative_pool.meet(rows)
         truths: dict[Hashable, set[str]] = {key: set() for key in keys}
         for key, row in zip(keys, rows, strict=True):
             truths[key].add(text_of(row))
@@ -179,10 +180,10 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
             return Counter(answers).most_common(1)[0][0]
         return self.processor.tags(self.processor.read([row["image"]])[0] if image is None else image)
 
-    def _donated_tags(self, donors: Iterable[Row]) -> Iterator[str]:
-        for donor in donors:
+    def _tags_of_others(self, others: Iterable[Row]) -> Iterator[str]:
+        for other in others:
             with suppress(UnreadableImage):  # it is reported when its own row comes up
-                yield self._tags(donor)
+                yield self._tags(other)
 
     def _pollute(
         self, rows: Sequence[Row], true: Sequence[tuple[str, str]], share: float
@@ -192,11 +193,11 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
         known = self.meet(rows) if share else []
         for place in random.sample(range(len(rows)), masking.round_randomly(share * len(rows))):
             (text, tags), (key, truths) = true[place], known[place]
-            donors = self.donors.other_than(key)
+            others = self.negative_pool.other_than(key)
             if tags and (not three_way or random.random() < 0.5):
-                kind, false = _TAGS_POLLUTED, ((text, new) for new in self._donated_tags(donors) if new != tags)
+                kind, false = _TAGS_POLLUTED, ((text, new) for new in self._tags_of_others(others) if new != tags)
             else:
-                kind, false = _TEXT_POLLUTED, ((new, tags) for new in map(text_of, donors) if new not in truths)
+                kind, false = _TEXT_POLLUTED, ((new, tags) for new in map(text_of, others) if new not in truths)
             if pair := next(false, None):
                 pairs[place], labels[place] = pair, kind if three_way else 0
         return pairs, torch.tensor(labels)
@@ -270,27 +271,27 @@ class RetrievalCollator(FalsePairCollator):
             batch |= self.processor.encode_images(distinct, index) | self.contrastive_inputs(rows, distinct)
             return batch | {"labels": torch.ones_like(index)}
 
-        rivals = [self._rivals(*known) for known in self.meet(rows)]
+        negatives = [self._negatives(*known) for known in self.meet(rows)]
         if self.config.num_rank_classes == 2:
             pairs = [(row["image"], text_of(row)) for row in rows]
-            for (image, text), donors in zip(list(pairs), rivals, strict=True):
-                pairs += [random.choice([(image, text_of(donor)), (donor["image"], text)]) for donor in donors]
+            for (image, text), others in zip(list(pairs), negatives, strict=True):
+                pairs += [random.choice([(image, text_of(other)), (other["image"], text)]) for other in others]
             images, texts = zip(*pairs, strict=True)
             return self.encode(images, texts) | {"labels": (torch.arange(len(pairs)) < len(rows)).long()}
 
         distinct, index = self.read_images([row["image"] for row in rows])
         texts = tuple(
-            text_of(candidate) for row, donors in zip(rows, rivals, strict=True) for candidate in (row, *donors)
+            text_of(candidate) for row, others in zip(rows, negatives, strict=True) for candidate in (row, *others)
         )
         per_text = index.repeat_interleave(self.config.num_negatives + 1)
         encoded = self.processor.encode_pairs(texts, distinct, per_text, max_length=self.max_length)
         batch = {name: tensor.unflatten(0, (len(rows), -1)) for name, tensor in encoded.items()}
         return batch | self.processor.encode_images(distinct, index) | {"labels": torch.zeros_like(index)}
 
-    def _rivals(self, key: Hashable, truths: set[str]) -> list[Row]:
+    def _negatives(self, key: Hashable, truths: set[str]) -> list[Row]:
         count = self.config.num_negatives
-        donors = (row for row in self.donors.other_than(key, 64 * count) if text_of(row) not in truths)
-        if not (found := list(islice(donors, count))):
+        others = (row for row in self.negative_pool.other_than(key, 64 * count) if text_of(row) not in truths)
+        if not (found := list(islice(others, count))):
             raise InputError("Retrieval needs other images' captions. Give the collator the training set as pool=.")
         return list(islice(cycle(found), count))
 

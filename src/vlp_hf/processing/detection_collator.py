@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
+from transformers import PreTrainedConfig
 
 from vlp_hf.errors import InputError
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor, scale_boxes
@@ -24,7 +25,7 @@ class DetectionCollator:
     """
 
     image_processor: VinVLDetectorImageProcessor
-    config: Any
+    config: PreTrainedConfig
     shortest_edges: Sequence[int] = ()  # one is drawn for each image; by default the image processor's
     flip_probability: float = 0.5
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from transformers import BaseImageProcessor
 
-from vlp_hf.errors import InputError
+from vlp_hf.errors import require_settings
 
 _WRITTEN_ON_SAVING = frozenset({"image_processor_type", "processor_class", "auto_map"})
 
@@ -13,11 +13,10 @@ class StrictImageProcessor(BaseImageProcessor):
     """Refuses a setting that it would not read, such as `do_resize`. transformers' own base class keeps any."""
 
     setting_names: ClassVar[frozenset[str]]
+    bit_depth: int | None = None  # of images of wide integers
 
     def __init__(self, **settings: Any) -> None:
-        if unknown := settings.keys() - self.setting_names - _WRITTEN_ON_SAVING:
-            known = ", ".join(sorted(self.setting_names))
-            raise InputError(f"{type(self).__name__} has no setting {min(unknown)}. Choose from {known}.")
+        require_settings(type(self).__name__, settings.keys() - _WRITTEN_ON_SAVING, self.setting_names)
         super().__init__(**settings)
 
     @classmethod

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from transformers import PreTrainedConfig
+
 from vlp_hf.processing.pixels import PixelImageProcessor, tower_settings
 from vlp_hf.processing.processor import FusionProcessor
 
@@ -21,7 +23,7 @@ class PixelBertProcessor(FusionProcessor):
     image_processor_type = PixelBertImageProcessor
 
     @classmethod
-    def settings_for(cls, config: Any) -> dict[str, Any]:
+    def settings_for(cls, config: PreTrainedConfig) -> dict[str, Any]:
         settings = {"image_mean": config.image_mean, "image_std": config.image_std}
         if config.dual_encoder:
             return tower_settings(config.dual_encoder) | settings

@@ -40,7 +40,6 @@ class PixelImageProcessor(StrictImageProcessor):
     reduce_large_jpegs = True
     setting_names = frozenset({*_ALWAYS_SAVED, "do_center_crop", "resample", "bit_depth"})
     do_center_crop = False
-    bit_depth: int | None = None
     resample: int = Image.Resampling.BICUBIC
 
     def __init__(self, **settings: Any) -> None:

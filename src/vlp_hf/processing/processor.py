@@ -13,14 +13,23 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoTokenizer, BatchFeature, BertTokenizer, PreTrainedTokenizerBase, ProcessorMixin
+from transformers import (
+    AutoConfig,
+    AutoTokenizer,
+    BatchFeature,
+    BertTokenizer,
+    PreTrainedConfig,
+    PreTrainedTokenizerBase,
+    ProcessorMixin,
+)
 
 from vlp_hf.checkpoints import Checkpoint, is_foreign, open_checkpoint, processor_home, split_hub_options
 from vlp_hf.checkpoints.repository import Repository
-from vlp_hf.errors import InputError
+from vlp_hf.errors import InputError, require_settings
 from vlp_hf.hub import remote_code
 from vlp_hf.hub.upload import create_repo, upload
 from vlp_hf.processing.pixels import as_list
+from vlp_hf.processing.regions import RegionSource
 from vlp_hf.processing.tokenizers import TruncationWarning, encode_for_dual_encoder, load_tokenizer, with_text_bounds
 
 MAX_TEXT_CHARACTERS = 1_000_000
@@ -42,6 +51,8 @@ class FusionProcessor(ProcessorMixin):
     default_max_length: ClassVar[int] = 40
     image_processor: Any
     tokenizer: Any
+    reads_regions: ClassVar[bool] = False  # in place of pixels
+    region_source: RegionSource | None = None  # finds them in raw images
     use_tags = False
     _tower_tokenizer: PreTrainedTokenizerBase | None = None  # a dual encoder's own
 
@@ -77,7 +88,10 @@ class FusionProcessor(ProcessorMixin):
         texts = [text or ""] if text is None or isinstance(text, str) else list(text)
         if not texts or (len(rows) != len(texts) and 1 not in (len(rows), len(texts))):
             raise InputError(f"Got {len(rows)} images for {len(texts)} texts. Pass one of either, or as many of each.")
-        rows, texts = rows * len(texts) if len(rows) == 1 else rows, texts * len(rows) if len(texts) == 1 else texts
+        if len(rows) == 1:
+            rows = rows * len(texts)
+        if len(texts) == 1:
+            texts = texts * len(rows)
         distinct, index = self.read_images(rows)
         options = {"padding": padding, "truncation": truncation, "max_length": max_length, "read_mask": read_mask}
         options["max_positions"] = max_positions
@@ -101,6 +115,10 @@ class FusionProcessor(ProcessorMixin):
     def read(self, images: Sequence[Any]) -> list[Any]:
         """Bring images into the form that the image processor and `tags` take."""
         return self.image_processor.read(images)
+
+    def random_image(self, config: PreTrainedConfig, variant: int) -> Any:
+        """A small image to trace a model with. Odd and even variants differ in shape."""
+        return torch.rand(3, 64, 96) if variant % 2 else torch.rand(3, 96, 64)
 
     def tags(self, image: Any) -> str:
         """The words that describe an image and follow the text as a second segment."""
@@ -193,7 +211,7 @@ class FusionProcessor(ProcessorMixin):
             count += sum(self.fit(length, 0, max_length)[0] < length for length in lengths)
         return count
 
-    def max_length_for(self, config: Any) -> int:
+    def max_length_for(self, config: PreTrainedConfig) -> int:
         """`max_length`, or less where the model has fewer positions."""
         return min(self.max_length, config.max_position_embeddings)
 
@@ -253,7 +271,7 @@ class FusionProcessor(ProcessorMixin):
     @classmethod
     def from_config(
         cls,
-        config: Any,
+        config: PreTrainedConfig,
         tokenizer: PreTrainedTokenizerBase,
         dual_encoder: str | PathLike[str] | None = None,
         **settings: Any,
@@ -282,13 +300,12 @@ class FusionProcessor(ProcessorMixin):
         for name in settings.keys() & inspect.signature(type(self).__init__).parameters.keys():
             setattr(self, name, settings.pop(name))
         current = vars(self.image_processor)
-        if unknown := settings.keys() - self.image_processor.setting_names:
-            raise InputError(f"{type(self).__name__} has no setting {min(unknown)}.")
+        require_settings(type(self).__name__, settings, self.image_processor.setting_names)
         self.image_processor = type(self.image_processor)(**current | settings)
         return self
 
     @classmethod
-    def settings_for(cls, config: Any) -> dict[str, Any]:
+    def settings_for(cls, config: PreTrainedConfig) -> dict[str, Any]:
         """The settings that follow from a model's config."""
         return {}
 

@@ -23,7 +23,7 @@ from vlp_hf.checkpoints import for_any_repository
 from vlp_hf.checkpoints.detector import vocabulary_settings
 from vlp_hf.checkpoints.repository import Repository, split_hub_options
 from vlp_hf.checkpoints.timm_resnet import read_timm_resnet
-from vlp_hf.errors import InputError, require_kind
+from vlp_hf.errors import InputError, require_format, require_kind
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor, scale_boxes
 from vlp_hf.processing.images import ImageSource, read_image
 
@@ -93,8 +93,7 @@ class RegionSource(ABC):
         hub, options = split_hub_options(options)
         hub = {name: value for name, value in hub.items() if value is not None}
         saved = _read_json(name_or_path, _SOURCE_FILE, hub)
-        if saved and saved.get("format_version", 1) > FORMAT_VERSION:
-            raise InputError(f"{name_or_path} has format version {saved['format_version']}. Upgrade vlp_hf to read it.")
+        require_format(name_or_path, (saved or {}).get("format_version", 1), FORMAT_VERSION)
         kind = saved["kind"] if saved else _kind_of(name_or_path, hub)
         source = RegionSource.kinds[kind]._load(name_or_path, hub, saved, options)
         if dual_encoder is not None:

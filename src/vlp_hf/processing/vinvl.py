@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import xxhash
 from torch.nn.utils.rnn import pad_sequence
-from transformers import BatchFeature, PreTrainedTokenizerBase
+from transformers import BatchFeature, PreTrainedConfig, PreTrainedTokenizerBase
 
 from vlp_hf.checkpoints import split_hub_options
 from vlp_hf.errors import InputError
@@ -35,7 +35,6 @@ class VinVLImageProcessor(StrictImageProcessor):
 
     model_input_names = ["region_features", "region_mask"]
     setting_names = frozenset({"max_regions", "bit_depth"})
-    bit_depth: int | None = None  # of raw images of wide integers
 
     def __init__(self, max_regions: int = 50, **settings: Any) -> None:
         super().__init__(max_regions=max_regions, **settings)
@@ -79,6 +78,7 @@ class VinVLProcessor(FusionProcessor):
 
     image_processor_type = VinVLImageProcessor
     default_max_length = 128
+    reads_regions = True
 
     def __init__(
         self,
@@ -130,6 +130,10 @@ class VinVLProcessor(FusionProcessor):
                 "Use that source, or set allow_other_source=True on the processor."
             )
 
+    def random_image(self, config: PreTrainedConfig, variant: int) -> Any:
+        num_regions = min(variant + 2, self.image_processor.max_regions)
+        return {"features": torch.rand(num_regions, config.region_feature_size), "labels": ["a"]}
+
     def tags(self, image: Any) -> str:
         labels = image.get("labels", ()) if self.use_tags else ()
         return labels if isinstance(labels, str) else " ".join(labels)
@@ -142,16 +146,15 @@ class VinVLProcessor(FusionProcessor):
 
     def fit(self, text_length: int, tag_length: int, max_length: int) -> tuple[int, int]:
         if self.max_tag_length is not None:
-            return min(text_length, max(max_length - self.max_tag_length - 2, 0)), min(
-                tag_length, self.max_tag_length - 1
-            )
+            text_room = max(max_length - self.max_tag_length - 2, 0)
+            return min(text_length, text_room), min(tag_length, self.max_tag_length - 1)
         if self.tags_give_way:
             text_length = min(text_length, max_length - 2)
             return text_length, max(min(tag_length, max_length - text_length - 3), 0)
         return super().fit(text_length, tag_length, max_length)
 
     @classmethod
-    def settings_for(cls, config: Any) -> dict[str, Any]:
+    def settings_for(cls, config: PreTrainedConfig) -> dict[str, Any]:
         return {"use_tags": config.use_tags}
 
     @classmethod

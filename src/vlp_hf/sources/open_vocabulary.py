@@ -17,7 +17,7 @@ from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.feature_cache import DiskCache, precision_on
-from vlp_hf.modeling.linear import use_faster_linear
+from vlp_hf.modeling.speedups.linear import use_faster_linear
 from vlp_hf.processing.regions import Name, RegionSource, checked_limits, load_whole, refuse_unknown
 
 MAX_LABELS = 50_000

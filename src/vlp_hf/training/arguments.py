@@ -7,7 +7,9 @@ import torch
 from transformers import TrainingArguments
 
 from vlp_hf.errors import InputError
-from vlp_hf.training.recipe import Recipe, parse_fields
+from vlp_hf.tasks import TASKS
+from vlp_hf.training.recipe import Recipe
+from vlp_hf.utils.sections import parse_fields
 
 logger = logging.getLogger(__name__)
 
@@ -27,13 +29,6 @@ _REPLACED = {
     "include_for_metrics": "The task's own metrics are computed.",
     "prediction_loss_only": "The task's own metrics are computed.",
 }
-_MAIN_SCORES = {
-    "vqa": "accuracy",
-    "reasoning": "accuracy",
-    "retrieval": "text_to_image_r1",
-    "captioning": "cider_d",
-    "detection": "map",
-}
 _PLATEAU_SCHEDULERS = ("reduce_lr_on_plateau", "greedy")
 
 
@@ -52,7 +47,7 @@ def parse_settings(recipe: Recipe) -> dict[str, Any]:
         )
     follows_score = settings.get("lr_scheduler_type") in _PLATEAU_SCHEDULERS
     if follows_score or settings.get("load_best_model_at_end") or settings.get("save_strategy") == "best":
-        settings.setdefault("metric_for_best_model", _MAIN_SCORES.get(recipe.task, "loss"))
+        settings.setdefault("metric_for_best_model", TASKS[recipe.task].main_score)
     settings = parse_fields(settings, TrainingArguments, "training", hidden=["output_dir"])
     if name := next((name for name in _COUNTS if settings.get(name, 1) <= 0), None):
         raise InputError(f"Recipe key training.{name}: {settings[name]} must be above 0.")

@@ -7,12 +7,13 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 import datasets
-from torch.utils.data import IterableDataset, Sampler, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, Sampler, get_worker_info
+from transformers import TrainingArguments
 
 from vlp_hf.errors import InputError
 from vlp_hf.processing.collators import FalsePairCollator
 from vlp_hf.processing.images import UnreadableImage
-from vlp_hf.training.seeds import seed_for, seeded
+from vlp_hf.utils.seeds import data_seed, seed_for, seeded
 
 REPORT = "report"  # the key under which a batch carries its `Report`
 
@@ -159,3 +160,29 @@ class StreamedBatches(IterableDataset):
                 make.collator = replace(collator, pool=nearby)
             for start in range(0, len(window), size):
                 yield make, range(len(window))[start : start + size]
+
+
+def indexed_loader(make: BatchMaker, sampler: Sampler, batch_size: int, args: TrainingArguments) -> DataLoader:
+    order = SeededOrder(sampler, data_seed(args))
+    options = _loader_options(args, args.dataloader_num_workers)
+    batches: Any = IndexedBatches(make)
+    return DataLoader(batches, batch_size, sampler=order, drop_last=args.dataloader_drop_last, **options)
+
+
+def streamed_loader(make: BatchMaker, batch_size: int, args: TrainingArguments) -> DataLoader:
+    num_shards = make.rows.num_shards
+    if args.world_size > num_shards:
+        raise InputError(f"{args.world_size} processes need as many shards, not {num_shards}. Split the data.")
+    batches = StreamedBatches(make, batch_size, data_seed(args), args.process_index, args.world_size)
+    num_workers = min(args.dataloader_num_workers, num_shards // args.world_size)
+    return DataLoader(batches, None, **_loader_options(args, num_workers))
+
+
+def _loader_options(args: TrainingArguments, num_workers: int) -> dict[str, Any]:
+    options = {"collate_fn": _as_it_is, "num_workers": num_workers, "pin_memory": args.dataloader_pin_memory}
+    of_workers = ("persistent_workers", "prefetch_factor", "multiprocessing_context")
+    return options | {name: getattr(args, f"dataloader_{name}", None) for name in of_workers if num_workers}
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch

@@ -7,13 +7,13 @@ import pydantic
 from datasets import Dataset, IterableDataset
 
 from vlp_hf.data import hold_out, load_dataset, mix
-from vlp_hf.data.regions import RegionColumn
+from vlp_hf.data.readers.streaming import stream_captions
+from vlp_hf.data.regions.column import RegionColumn
 from vlp_hf.data.schema import column_values
 from vlp_hf.data.splits import MissingSplit, standard_name
-from vlp_hf.data.streaming import stream_captions
 from vlp_hf.errors import InputError
-from vlp_hf.training.recipe import Section
-from vlp_hf.training.rows import Rows, load_scored_split
+from vlp_hf.evaluation.rows import Rows, load_scored_split
+from vlp_hf.utils.sections import Section
 
 
 class Corpus(Section):

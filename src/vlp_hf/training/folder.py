@@ -16,7 +16,7 @@ from vlp_hf.hub import remote_code
 from vlp_hf.training import seals
 from vlp_hf.training.recipe import Recipe
 from vlp_hf.training.unreadable import UNREADABLE_FILE
-from vlp_hf.writing import flush, remove_drafts, saving, write_whole
+from vlp_hf.utils.writing import flush, remove_drafts, saving, write_whole
 
 RECIPE_FILE, INPUTS_FILE, RESULTS_FILE = "training_recipe.yaml", "training_inputs.json", "results.json"
 

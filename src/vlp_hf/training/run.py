@@ -7,15 +7,18 @@ from typing import Any
 
 import transformers
 
-from vlp_hf.training import ranks, trained_rows
+from vlp_hf.evaluation import trained_rows
+from vlp_hf.evaluation.rows import Rows, counting_truncation
+from vlp_hf.tasks import TASKS
 from vlp_hf.training.arguments import parse_settings, training_arguments
 from vlp_hf.training.folder import RunFolder
 from vlp_hf.training.job import Job
-from vlp_hf.training.recipe import Recipe, require_known
-from vlp_hf.training.rows import Rows, counting_truncation
+from vlp_hf.training.recipe import Recipe
 from vlp_hf.training.tasks import detection, fusion
 from vlp_hf.training.trainer import Trainer
-from vlp_hf.writing import saving
+from vlp_hf.utils import ranks
+from vlp_hf.utils.sections import require_known
+from vlp_hf.utils.writing import saving
 
 
 def train(recipe: Recipe) -> dict[str, Any]:
@@ -92,13 +95,16 @@ def _run(job: Job, recipe: Recipe, args: transformers.TrainingArguments, checkpo
 
 def check(recipe: Recipe) -> None:
     """Refuse the mistakes that show without loading any data or weights."""
-    require_known([recipe.task], [*fusion.TASKS, "detection"], "task")
+    require_known([recipe.task], TASKS, "task")
     parse_settings(recipe)
-    (fusion if recipe.task in fusion.TASKS else detection).parse(recipe)
+    if recipe.task == "detection":
+        detection.parse(recipe)
+    else:
+        fusion.parse(recipe)
 
 
 def _prepare(recipe: Recipe, args: transformers.TrainingArguments) -> Job:
-    if recipe.task in fusion.TASKS:
+    if recipe.task != "detection":
         return fusion.prepare(recipe, args)
     with ranks.main_first():
         return detection.prepare(recipe, args)

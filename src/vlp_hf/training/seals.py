@@ -1,13 +1,83 @@
 """Which checkpoints are whole. A seal lists the files that a run wrote, and only those are ever deleted."""
 
 import json
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from vlp_hf.errors import InputError
-from vlp_hf.writing import flush, write_whole
+from vlp_hf.utils import ranks
+from vlp_hf.utils.writing import flush, remove_drafts, saving, write_whole
 
 SEAL_FILE = "whole.json"
+
+
+class SealCheckpoints(TrainerCallback):
+    """Seals a checkpoint when every process has written its part, and deletes older ones only then."""
+
+    def __init__(self) -> None:
+        self._checkpoint = Path()
+        self._times_before: dict[Path, int] = {}
+        self._limit: int | None = None
+
+    @contextmanager
+    def in_charge_of_deleting(self, args: TrainingArguments) -> Iterator[None]:
+        """`Trainer` would delete whole folders, whoever wrote their files."""
+        self._limit, args.save_total_limit = args.save_total_limit, None
+        try:
+            yield
+        finally:
+            args.save_total_limit = self._limit
+
+    def write(self, args: TrainingArguments, checkpoint: Path, save: Callable[[], None]) -> None:
+        """Have every process `save` its part. If one fails, all stop, and what they wrote is removed."""
+        self._checkpoint = checkpoint
+        if args.should_save:  # of what an earlier or killed run left here
+            (checkpoint / SEAL_FILE).unlink(missing_ok=True)
+            remove_drafts(checkpoint)
+            self._times_before = modification_times(checkpoint)
+        ranks.wait()
+        self._together(args, save)
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        self._together(args, lambda: seal(self._checkpoint, self._written()) if args.should_save else None)
+        if args.should_save:
+            rotate(self._checkpoint.parent, self._limit, state.best_model_checkpoint)
+
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        if args.should_save and self._limit == 1 and state.best_model_checkpoint is not None:
+            best = Path(state.best_model_checkpoint)
+            for checkpoint in whole_checkpoints(best.parent):
+                if checkpoint.name != best.name:
+                    discard(checkpoint)
+
+    def _together(self, args: TrainingArguments, work: Callable[[], None]) -> None:
+        try:
+            ranks.gather(saving(self._checkpoint)(work))
+        except InputError:
+            if args.should_save:
+                remove(self._checkpoint, self._written())
+            raise
+
+    def _written(self) -> list[Path]:
+        times = modification_times(self._checkpoint)
+        return [path for path, time in times.items() if self._times_before.get(path) != time]
+
+
+def checkpoint_to_resume(args: TrainingArguments, wanted: str | Path | bool | None) -> str | None:
+    """`wanted` or, for True, the run's last whole checkpoint."""
+    if wanted is True:
+        checkpoints = whole_checkpoints(Path(args.output_dir))
+        if not checkpoints:
+            raise InputError(f"{args.output_dir} holds no whole checkpoint. Name one, or start afresh.")
+        wanted = checkpoints[-1]
+    if not wanted:
+        return None
+    check_seal(Path(wanted))
+    return str(wanted)
 
 
 def modification_times(checkpoint: Path) -> dict[Path, int]:

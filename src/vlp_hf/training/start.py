@@ -1,20 +1,25 @@
 """The model that a run starts from: a recipe's `model` section."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import pydantic
 import torch
+from transformers import PreTrainedModel
 
 from vlp_hf import zoo
-from vlp_hf.checkpoints import open_checkpoint
+from vlp_hf.checkpoints import Checkpoint
 from vlp_hf.checkpoints.dual_encoders import is_dual_encoder
 from vlp_hf.data import scenes
 from vlp_hf.errors import InputError
+from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.tokenizers import word_tokenizer
-from vlp_hf.training.recipe import Section, parse_fields
-from vlp_hf.training.settings import merge
+from vlp_hf.utils.sections import Section, parse_fields
+from vlp_hf.utils.yaml_files import merge
 
 _SCENE_PIECE_LENGTHS = {"scenes": None, "scenes_in_pieces": 4}  # whole word masking needs words of several tokens
+Start = tuple[PreTrainedModel, FusionProcessor]
+
 _NETWORKS = ("encoder", "dual_encoder", "word_embeddings")
 
 
@@ -42,17 +47,21 @@ class ModelSection(NewModel):
             raise ValueError(f"{name} starts a new model, and checkpoint goes on from a saved one. Set one to null.")
         return self
 
-    def start(self, task: str, labels: dict[str, Any]) -> tuple[Any, Any]:
+    @cached_property
+    def opened(self) -> Checkpoint | None:
+        return zoo.fetch_checkpoint(self.checkpoint, {}) if self.checkpoint else None
+
+    def start(self, task: str, labels: dict[str, Any]) -> Start:
         """The model and its processor."""
         tokenizer: Any = self.tokenizer
         if tokenizer in _SCENE_PIECE_LENGTHS:
             tokenizer = word_tokenizer(scenes.WORDS, _SCENE_PIECE_LENGTHS[tokenizer])
-        if self.checkpoint:
-            return self._load(self.checkpoint, task, tokenizer, labels)
+        if self.opened:
+            return self._load(self.opened, task, tokenizer, labels)
         return self._create(self.approach or "", task, tokenizer, labels)
 
-    def _load(self, name: str, task: str, tokenizer: Any, labels: dict[str, Any]) -> tuple[Any, Any]:
-        checkpoint = open_checkpoint(name)
+    def _load(self, checkpoint: Checkpoint, task: str, tokenizer: Any, labels: dict[str, Any]) -> Start:
+        name = checkpoint.name
         if is_dual_encoder(checkpoint.model_type):
             raise InputError(f"{name} is a dual encoder. Name it in model.dual_encoder, with a small_{task} recipe.")
         approach = zoo.approach_of(checkpoint)
@@ -62,9 +71,9 @@ class ModelSection(NewModel):
                 "Set model.checkpoint to null for a new model, or model.approach to null to go on from this one."
             )
         settings = parse_fields(self.config, approach.config_class, "model.config") | labels
-        return zoo.load(name, task, self.processor | {"tokenizer": tokenizer}, dtype=torch.float32, **settings)
+        return zoo.load(checkpoint, task, self.processor | {"tokenizer": tokenizer}, dtype=torch.float32, **settings)
 
-    def _create(self, approach: str, task: str, tokenizer: Any, labels: dict[str, Any]) -> tuple[Any, Any]:
+    def _create(self, approach: str, task: str, tokenizer: Any, labels: dict[str, Any]) -> Start:
         given = self.model_dump(include=set(NewModel.model_fields), exclude_unset=True)
         new = NewModel(**merge(self.new.model_dump(), given))
         settings = parse_fields(new.config, zoo.approach_named(approach).config_class, "model.config") | labels

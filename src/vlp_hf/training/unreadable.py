@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from transformers.trainer_callback import ExportableState
 
 from vlp_hf.errors import InputError
 from vlp_hf.training.batches import Report
+from vlp_hf.utils import ranks
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,11 @@ class UnreadableImages(TrainerCallback, ExportableState):
         self.num_rows = self.num_skipped = 0
         self.causes: dict[str, int] = {}
 
-    def add(self, reports: Iterable[Report], args: TrainingArguments) -> None:
+    def add(self, own: list[Report], args: TrainingArguments) -> None:
+        """Take the reports of this process's batches for one step. If any process met bad data, all stop."""
+        reports = [report for each in ranks.gather(lambda: own) for report in each]
+        if error := next((report.error for report in reports if report.error), None):
+            raise InputError(error)
         for report in reports:
             self.num_rows += report.num_rows
             self.num_skipped += len(report.unreadable)

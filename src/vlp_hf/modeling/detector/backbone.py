@@ -12,7 +12,7 @@ from torchvision.ops import FrozenBatchNorm2d
 from vlp_hf.checkpoints.timm_resnet import PIXEL_SPREAD
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
 from vlp_hf.modeling.detector.initialization import starting_at
-from vlp_hf.modeling.folding import run_folded
+from vlp_hf.modeling.speedups.folding import run_folded
 
 _WHOLE_MAP_CELLS = 16_000
 _BAND_ROWS = 32

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from vlp_hf.errors import InputError, require_kind
+from vlp_hf.errors import InputError, require_format, require_kind
 
 FORMAT_VERSION = 1
 
@@ -83,8 +83,8 @@ class VinVLDetectorConfig(PreTrainedConfig):
         """Refuse settings that cannot work."""
         for name in VinVLDetectorConfig.__annotations__:
             require_kind(name, getattr(self, name), like=getattr(VinVLDetectorConfig, name))
+        require_format("This detector", self.format_version, FORMAT_VERSION)
         rules = {
-            "format_version": (self.format_version <= FORMAT_VERSION, f"at most {FORMAT_VERSION}; upgrade vlp_hf"),
             "block": (self.block in ("basic", "bottleneck"), "basic or bottleneck"),
             "depths": (len(self.depths) == 4 and min(self.depths) > 0, "four positive block counts"),
             "anchor_sizes": (not self.use_fpn or len(self.anchor_sizes) == 5, "one size for each of the five levels"),

@@ -24,7 +24,7 @@ from vlp_hf.modeling.detector.losses import Objects, anchor_losses, attribute_lo
 from vlp_hf.modeling.detector.proposals import ProposalNetwork, make_cell_anchors, propose
 from vlp_hf.modeling.detector.region_heads import PyramidHead, Res5Head
 from vlp_hf.modeling.detector.selection import select_detections
-from vlp_hf.modeling.folding import run_folded
+from vlp_hf.modeling.speedups.folding import run_folded
 
 
 @dataclass

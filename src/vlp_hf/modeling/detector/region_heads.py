@@ -13,8 +13,8 @@ from vlp_hf.modeling.detector import boxes as box_ops
 from vlp_hf.modeling.detector.backbone import make_stage
 from vlp_hf.modeling.detector.configuration import VinVLDetectorConfig
 from vlp_hf.modeling.detector.pooling import pool_regions
-from vlp_hf.modeling.folding import convolve_and_normalize, normalize_, run_folded
 from vlp_hf.modeling.packing import Packing
+from vlp_hf.modeling.speedups.folding import convolve_and_normalize, normalize_, run_folded
 
 # Inference takes regions in chunks of about this many pooled values, which bounds its memory.
 _CHUNK_VALUES = 5_000_000

@@ -1,7 +1,7 @@
 """What the task models share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -33,6 +33,14 @@ class TaskOutput(ModelOutput):
 
 
 @dataclass(frozen=True)
+class LossOptions:
+    """What our `Trainer` tells a model of each batch, as the argument `loss_options`."""
+
+    label_smoothing: float = 0.0
+    ends_step: bool = True  # false while gradients accumulate, so that schedules count steps and not batches
+
+
+@dataclass(frozen=True)
 class Pairs:
     """A batch whose images are embedded: the base model's arguments, ready to be rearranged and encoded."""
 
@@ -45,10 +53,15 @@ class Pairs:
     inputs_embeds: Tensor | None = None
     output_hidden_states: bool | None = None
     output_attentions: bool | None = None
+    loss_options: LossOptions = field(default_factory=LossOptions)
 
     @property
     def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PAIR_INPUTS}  # torch 2.11 cannot compile `vars`
+
+    @property
+    def smoothing(self) -> float:
+        return self.loss_options.label_smoothing
 
     @property
     def text_shape(self) -> torch.Size:
@@ -89,7 +102,7 @@ class Pairs:
         return replace(self, **text, image_index=self.image_index[images]), *(joined(each, IGNORE) for each in others)
 
 
-_PAIR_INPUTS = tuple(field.name for field in fields(Pairs))
+_PAIR_INPUTS = tuple(each.name for each in fields(Pairs) if each.name != "loss_options")
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "inputs_embeds")
 
 
@@ -102,12 +115,10 @@ def count_labels(labels: Tensor) -> int:
 
 
 class TaskModel(FusionPreTrainedModel):
-    """A base model and a head. A task adds the head in `add_head` and uses it in `solve`."""
+    """A base model and a head. A task adds the head in `add_head` and uses it in `forward_head`."""
 
     accepts_loss_kwargs = True
-    head_inputs: ClassVar[tuple[str, ...]] = ()  # keyword arguments that go to `solve`
-    ends_step = True  # false while gradients accumulate, so that schedules count steps and not batches
-    label_smoothing = 0.0  # our Trainer sets it to its `label_smoothing_factor`
+    head_inputs: ClassVar[tuple[str, ...]] = ()  # keyword arguments that go to `forward_head`
     problem_types: ClassVar[tuple[str, ...]] = ("single_label_classification",)
 
     def __init__(self, config: FusionConfig) -> None:
@@ -123,7 +134,7 @@ class TaskModel(FusionPreTrainedModel):
     def add_head(self, config: FusionConfig) -> None:
         raise NotImplementedError
 
-    def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
+    def forward_head(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         raise NotImplementedError
 
     @property
@@ -166,7 +177,7 @@ class TaskModel(FusionPreTrainedModel):
             region_mask=region_mask,
             **kwargs,
         )
-        output = self.solve(pairs, labels, **for_head)
+        output = self.forward_head(pairs, labels, **for_head)
         if output.loss is not None and labels is not None and num_items_in_batch is not None:
             output.loss = output.loss * (labels != IGNORE).sum() / torch.as_tensor(num_items_in_batch).clamp(min=1)
         return output
@@ -174,6 +185,7 @@ class TaskModel(FusionPreTrainedModel):
     def prepare(self, **inputs: Any) -> Pairs:
         """Embed each distinct image once."""
         known = {name: inputs.pop(name, None) for name in _PAIR_INPUTS}
+        loss_options = inputs.pop("loss_options", LossOptions())
         inputs.pop("tower_ids", None)  # a head that reads them has taken them already
         if known["image_index"] is not None and getattr(self, "_is_replica", False):
             raise InputError("nn.DataParallel parts texts from the images that they share. Launch with torchrun.")
@@ -183,7 +195,7 @@ class TaskModel(FusionPreTrainedModel):
         num_texts = _text_shape(known["input_ids"], known["inputs_embeds"])[0]
         image_index = resolve_image_index(visual, known["image_index"], num_texts)
         known.update(visual_tokens=visual, image_index=image_index)
-        return Pairs(**known)
+        return Pairs(**known, loss_options=loss_options)
 
     def encode_first_token(self, pairs: Pairs, **options: Any) -> FusionOutput:
         """Encode for a head that reads only the pooled output."""

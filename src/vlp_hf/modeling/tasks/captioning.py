@@ -24,6 +24,14 @@ class ForCaptioning(WordPredictor):
 
     The caption is the text's first segment, and tags are the second. `labels` and `logits` are as for masked
     language modelling.
+
+    Examples:
+        >>> import torch, vlp_hf
+        >>> tokenizer = vlp_hf.word_tokenizer(["a red cat"])
+        >>> model, processor = vlp_hf.create("vilt", "captioning", tokenizer=tokenizer, num_hidden_layers=1)
+        >>> tokens = model.generate(**processor(torch.rand(3, 64, 64)), max_new_tokens=5)
+        >>> len(processor.batch_decode(tokens, skip_special_tokens=True))
+        1
     """
 
     task = "captioning"
@@ -36,7 +44,7 @@ class ForCaptioning(WordPredictor):
     def reset_buffers(self) -> None:
         init.zeros_(self.num_loss_calls)
 
-    def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
+    def forward_head(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         is_tag, positions = self._arrange(pairs, self.config.max_caption_length)
         needed = self.needed_words(pairs, labels)
         order = torch.where(is_tag, 0, positions + 1)
@@ -46,9 +54,9 @@ class ForCaptioning(WordPredictor):
             return TaskOutput.of(encoded, logits, None)
         config = self.config
         drop_ratio = config.drop_worst_ratio if self.num_loss_calls >= config.drop_worst_after else 0.0
-        if self.training and self.ends_step:
+        if self.training and pairs.loss_options.ends_step:
             self.num_loss_calls += 1
-        smoothing = self.label_smoothing or config.label_smoothing
+        smoothing = pairs.smoothing or config.label_smoothing
         loss = caption_loss(labelled, labels[labels != IGNORE], smoothing, drop_ratio)
         return TaskOutput.of(encoded, logits, loss)
 

@@ -63,13 +63,21 @@ class ForMaskedLM(WordPredictor):
 
     `labels` `(batch, text)` hold the hidden tokens and -100 elsewhere. `logits` are `(batch, text, vocabulary)`; in
     training mode with labels they are `(labelled, vocabulary)`, as no others are computed.
+
+    Examples:
+        >>> import torch, vlp_hf
+        >>> tokenizer = vlp_hf.word_tokenizer(["a red cat"])
+        >>> model, processor = vlp_hf.create("vilt", "masked_lm", tokenizer=tokenizer, num_hidden_layers=1)
+        >>> inputs = processor(torch.rand(3, 64, 64), "a [MASK] cat", read_mask=True)
+        >>> model(**inputs).logits.shape == (1, 5, len(tokenizer))
+        True
     """
 
     task = "masked_lm"
 
-    def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
+    def forward_head(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         needed = self.needed_words(pairs, labels)
         encoded = self.model(**pairs.arguments, needed=needed)
         logits, labelled = self.predict_words(encoded, needed, labels)
-        loss = None if labels is None else classification_loss(labelled, labels[labels != IGNORE], self.label_smoothing)
+        loss = None if labels is None else classification_loss(labelled, labels[labels != IGNORE], pairs.smoothing)
         return TaskOutput.of(encoded, logits, loss)

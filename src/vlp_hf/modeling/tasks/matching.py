@@ -32,7 +32,7 @@ class Matcher(TaskModel):
         if self.contrastive_head is None or "image_keys" not in inputs:
             return None
         contrast = self.contrastive_head(self.model, pairs.visual_tokens, pairs.image_index, **inputs)
-        if self.training and self.ends_step:
+        if self.training and pairs.loss_options.ends_step:
             self.contrastive_head.num_steps += 1
         return contrast
 

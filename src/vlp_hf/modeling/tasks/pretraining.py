@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from transformers.utils import can_return_tuple
 
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.contrastive import draw_rivals
+from vlp_hf.modeling.contrastive import draw_negatives
 from vlp_hf.modeling.fusion import FusionOutput
 from vlp_hf.modeling.heads import token_head
-from vlp_hf.modeling.linear import Linear
 from vlp_hf.modeling.losses import IGNORE, classification_loss, word_patch_alignment_loss
+from vlp_hf.modeling.speedups.linear import Linear
 from vlp_hf.modeling.tasks.base import Pairs, TaskOutput, count_labels
 from vlp_hf.modeling.tasks.masked_lm import WordPredictor
 from vlp_hf.modeling.tasks.matching import Matcher
@@ -59,6 +59,15 @@ class ForPreTraining(WordPredictor, Matcher):
 
     The config's `mlm_weight`, `match_weight`, `alignment_weight`, `patch_weight` and `contrastive_weight` switch and
     weigh them, and `shared_pass` says whether the first four read one encoding of the pair or one each.
+
+    Examples:
+        >>> import torch, vlp_hf
+        >>> tokenizer = vlp_hf.word_tokenizer(["a red cat"])
+        >>> model, processor = vlp_hf.create("vilt", "pretraining", tokenizer=tokenizer, num_hidden_layers=1)
+        >>> rows = [{"image": torch.rand(3, 64, 64), "text": text} for text in ("a cat", "a red cat")]
+        >>> batch = vlp_hf.PreTrainingCollator(processor, model.config)(rows)
+        >>> model(**batch).match_logits.shape
+        torch.Size([2, 2])
     """
 
     task = "pretraining"
@@ -125,8 +134,8 @@ class ForPreTraining(WordPredictor, Matcher):
             views = replace(views, match=replace(views.words, **match_text))
 
         if contrast := self.contrast(views.words, contrastive_inputs):
-            views = self._with_hard_negatives(views, contrast.rivalry)
-        encoded, results = self._solve(views)
+            views = self._with_hard_negatives(views, contrast.negative_logits)
+        encoded, results = self._run_objectives(views)
         if contrast:
             results["contrastive_loss"] = contrast.loss
         weighted = [weight * results[name] for name, weight in self.loss_weights.items() if name in results]
@@ -158,7 +167,7 @@ class ForPreTraining(WordPredictor, Matcher):
             return pairs
         return replace(pairs, visual_tokens=pairs.visual_tokens.sample(self.config.max_visual_tokens))
 
-    def _with_hard_negatives(self, views: _Views, rivalry: Tensor) -> _Views:
+    def _with_hard_negatives(self, views: _Views, negative_logits: Tensor) -> _Views:
         """Give each pair whose text is false the text of a true pair, drawn by how well it seems to fit the image."""
         config, pairs, match_labels = self.config, views.match, views.match_labels
         if not (self.training and config.match_weight) or match_labels is None or views.word_labels is None:
@@ -167,7 +176,7 @@ class ForPreTraining(WordPredictor, Matcher):
         false_text = match_labels == 1 - config.match_label
         if config.num_match_classes == 2 and pairs.token_type_ids is not None:
             false_text &= ~pairs.token_type_ids.any(1)  # with tags, it is they that are false
-        drawn, found = draw_rivals(rivalry.masked_fill(match_labels != config.match_label, -torch.inf), 1)
+        drawn, found = draw_negatives(negative_logits.masked_fill(match_labels != config.match_label, -torch.inf), 1)
         captions = torch.where(false_text & found[:, 0], drawn[:, 0], rows)
         if pairs is not views.words:
             return replace(views, match=pairs.cross(captions, rows, config.max_position_embeddings)[0])
@@ -176,7 +185,7 @@ class ForPreTraining(WordPredictor, Matcher):
             labels = labels.masked_fill(false_text[:, None], IGNORE)
         return replace(views, words=pairs, word_labels=labels, match=pairs, patches=pairs)
 
-    def _solve(self, views: _Views) -> tuple[FusionOutput | None, dict[str, Any]]:
+    def _run_objectives(self, views: _Views) -> tuple[FusionOutput | None, dict[str, Any]]:
         """The last pass through the encoder, and the logits and losses of the objectives that read whole pairs."""
         config = self.config
         reads: dict[str, tuple[Pairs, Tensor | None]] = {}
@@ -213,13 +222,13 @@ class ForPreTraining(WordPredictor, Matcher):
         logits, labelled = self.predict_words(encoded, self.needed_words(pairs, labels), labels)
         if labels is None:
             return {"logits": logits}
-        loss = classification_loss(labelled, labels[labels != IGNORE], self.label_smoothing)
+        loss = classification_loss(labelled, labels[labels != IGNORE], pairs.smoothing)
         return {"logits": logits, "mlm_loss": loss}
 
     def _match(self, encoded: FusionOutput, pairs: Pairs, labels: Tensor | None) -> dict[str, Tensor]:
         results = {"match_logits": self.match_head(encoded.pooler_output)}
         if labels is not None and self.config.match_weight:
-            results["match_loss"] = classification_loss(results["match_logits"], labels, self.label_smoothing)
+            results["match_loss"] = classification_loss(results["match_logits"], labels, pairs.smoothing)
         if labels is not None and self.config.alignment_weight:
             words = encoded.last_hidden_state[:, : pairs.text_shape[1]]
             patches, patch_mask = _local_states(encoded, pairs)
@@ -236,7 +245,7 @@ class ForPreTraining(WordPredictor, Matcher):
         logits = self.patch_head(patches[scored]).unflatten(-1, _COLOUR_LEVELS)
         return {
             "patch_logits": logits,
-            "patch_loss": classification_loss(logits, targets[scored], self.label_smoothing),
+            "patch_loss": classification_loss(logits, targets[scored], pairs.smoothing),
         }
 
 

@@ -11,7 +11,7 @@ from vlp_hf.modeling.answer_names import AnswerNames
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.fusion import FusionOutput
 from vlp_hf.modeling.losses import answer_loss
-from vlp_hf.modeling.packing import beside
+from vlp_hf.modeling.packing import to_device_of
 from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
 from vlp_hf.modeling.tasks.classifying import PairClassifier
 
@@ -27,6 +27,13 @@ class ForQuestionAnswering(PairClassifier):
 
     `logits` are `(batch, answers)`. `labels` are soft scores of that shape, or answer ids `(batch,)`.
     With `config.answers_by_name`, the head also reads the names, once the model is paired with its processor.
+
+    Examples:
+        >>> import torch, vlp_hf
+        >>> tokenizer = vlp_hf.word_tokenizer(["a red cat"])
+        >>> model, processor = vlp_hf.create("vilt", "vqa", tokenizer=tokenizer, num_hidden_layers=1, num_labels=3)
+        >>> model(**processor(torch.rand(3, 64, 64), "a cat")).logits.shape
+        torch.Size([1, 3])
     """
 
     task = "vqa"
@@ -49,7 +56,7 @@ class ForQuestionAnswering(PairClassifier):
             self._read_names(self.answer_names, processor)
         return super().pair_with(processor)
 
-    def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
+    def forward_head(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         if self.answer_names is None:
             encoded, summary = self.summarize(pairs)
             logits = self.answer_head(summary)
@@ -57,7 +64,7 @@ class ForQuestionAnswering(PairClassifier):
             encoded, logits = self._answer_by_name(self.answer_names, pairs)
             if labels is not None and self.answer_names.is_learning:
                 self.answer_names.count(labels)
-        loss = None if labels is None else answer_loss(logits, labels, self.config.answer_loss, self.label_smoothing)
+        loss = None if labels is None else answer_loss(logits, labels, self.config.answer_loss, pairs.smoothing)
         return TaskOutput.of(encoded, logits, loss)
 
     def _answer_by_name(self, names: AnswerNames, pairs: Pairs) -> tuple[FusionOutput | None, Tensor]:
@@ -128,5 +135,7 @@ class ForQuestionAnswering(PairClassifier):
 
 def _question_mask(pairs: Pairs, words: Tensor) -> Tensor:
     """`(batch, text)`: 1 at the question's tokens, and 0 at tags and padding."""
-    mask = words.new_ones(words.shape[:2]) if pairs.attention_mask is None else beside(pairs.attention_mask, words)
+    mask = (
+        words.new_ones(words.shape[:2]) if pairs.attention_mask is None else to_device_of(pairs.attention_mask, words)
+    )
     return mask if pairs.token_type_ids is None else mask * (pairs.token_type_ids == 0)

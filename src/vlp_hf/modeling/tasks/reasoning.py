@@ -20,6 +20,14 @@ class ForVisualReasoning(PairClassifier):
     Image inputs are `(batch, images, ...)`, or flat with an `image_index` `(batch, images)`. The text is
     `(batch, text)`, or `(batch, images, text)` where it carries each image's tags. `logits` are `(batch, 2)`; in
     `labels` `(batch,)`, 1 means true.
+
+    Examples:
+        >>> import torch, vlp_hf
+        >>> tokenizer = vlp_hf.word_tokenizer(["a red cat"])
+        >>> model, processor = vlp_hf.create("vilt", "reasoning", tokenizer=tokenizer, num_hidden_layers=1)
+        >>> left, right = torch.rand(2, 3, 64, 64)
+        >>> model(**processor([[left, right]], "a red cat")).logits.shape
+        torch.Size([1, 2])
     """
 
     task = "reasoning"
@@ -50,13 +58,13 @@ class ForVisualReasoning(PairClassifier):
             )
         return super().prepare(**inputs)
 
-    def solve(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
+    def forward_head(self, pairs: Pairs, labels: Tensor | None) -> TaskOutput:
         batch, count = pairs.image_index.shape
         places = torch.arange(batch * count, device=pairs.image_index.device)
         flat = pairs.take(places // count if len(pairs.text_shape) == 2 else places, pairs.image_index.flatten())
         encoded, summaries = self.summarize(flat, image_modality=places % count + 1)
         logits = self.reasoning_head(summaries.reshape(batch, -1))
-        loss = None if labels is None else classification_loss(logits, labels, self.label_smoothing)
+        loss = None if labels is None else classification_loss(logits, labels, pairs.smoothing)
         return TaskOutput.of(encoded, logits, loss)
 
     @classmethod

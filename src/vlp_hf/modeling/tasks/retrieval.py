@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlp_hf.modeling.config import FusionConfig
-from vlp_hf.modeling.contrastive import Contrast, DualEncoderHead, draw_rivals
+from vlp_hf.modeling.contrastive import Contrast, DualEncoderHead, draw_negatives
 from vlp_hf.modeling.fusion import FusionOutput
 from vlp_hf.modeling.heads import classifier
-from vlp_hf.modeling.linear import ZeroLinear
 from vlp_hf.modeling.losses import classification_loss
 from vlp_hf.modeling.packing import take_rows
+from vlp_hf.modeling.speedups.linear import ZeroLinear
 from vlp_hf.modeling.tasks.base import Pairs, TaskOutput
 from vlp_hf.modeling.tasks.matching import Matcher
 
@@ -35,6 +35,14 @@ class ForImageTextRetrieval(Matcher):
     `contrastive_weight`, training takes true pairs only and finds their negatives in the batch.
 
     A model that starts from a dual encoder adds the rank head's score, which starts at zero, to that encoder's logit.
+
+    Examples:
+        >>> import torch, vlp_hf
+        >>> tokenizer = vlp_hf.word_tokenizer(["a red cat"])
+        >>> model, processor = vlp_hf.create("vilt", "retrieval", tokenizer=tokenizer, num_hidden_layers=1)
+        >>> logits = model(**processor(torch.rand(3, 64, 64), ["a cat", "a red cat"])).logits
+        >>> model.match_scores(logits).shape
+        torch.Size([2])
     """
 
     task = "retrieval"
@@ -62,7 +70,7 @@ class ForImageTextRetrieval(Matcher):
         scores, head = self.match_scores(logits.float()), self.contrastive_head
         return head.calibration.match_probabilities(scores) if isinstance(head, DualEncoderHead) else scores.sigmoid()
 
-    def solve(self, pairs: Pairs, labels: Tensor | None, **contrastive_inputs: Tensor) -> TaskOutput:
+    def forward_head(self, pairs: Pairs, labels: Tensor | None, **contrastive_inputs: Tensor) -> TaskOutput:
         if contrast := self.contrast(pairs, contrastive_inputs):
             return self._rank_within_batch(pairs, contrast)
         start = self._dual_encoder_logits(pairs, contrastive_inputs.get("tower_ids"))
@@ -75,7 +83,7 @@ class ForImageTextRetrieval(Matcher):
         else:
             encoded, logits = self._score_candidates(pairs, self._worth_learning_from(pairs, labels, start))
             choices = logits = logits if start is None else logits + start
-        loss = None if labels is None else classification_loss(choices, labels, self.label_smoothing)
+        loss = None if labels is None else classification_loss(choices, labels, pairs.smoothing)
         return TaskOutput.of(encoded, logits, loss)
 
     def _dual_encoder_logits(self, pairs: Pairs, tower_ids: Tensor | None) -> Tensor | None:
@@ -92,8 +100,8 @@ class ForImageTextRetrieval(Matcher):
         if self.training and config.num_ranked_pairs is not None:
             ranked = torch.randperm(len(ranked), device=ranked.device)[: config.num_ranked_pairs]
         own, num_captions = ranked[:, None], config.num_negatives // 2
-        captions, has_caption = draw_rivals(contrast.rivalry[ranked], num_captions)
-        images, has_image = draw_rivals(contrast.rivalry.T[ranked], config.num_negatives - num_captions)
+        captions, has_caption = draw_negatives(contrast.negative_logits[ranked], num_captions)
+        images, has_image = draw_negatives(contrast.negative_logits.T[ranked], config.num_negatives - num_captions)
         chosen = torch.cat([torch.ones_like(own, dtype=torch.bool), has_caption, has_image], 1)
         caption_rows = torch.cat([own, captions, own.expand_as(images)], 1)
         image_rows = torch.cat([own, own.expand_as(captions), images], 1)
@@ -101,7 +109,7 @@ class ForImageTextRetrieval(Matcher):
         encoded, scores = self._score(candidates, chosen)
         if config.dual_encoder is not None:
             scores = scores + contrast.logits[image_rows, caption_rows].detach()  # the rank head learns what they miss
-        match_loss = classification_loss(scores, torch.zeros_like(ranked), self.label_smoothing)
+        match_loss = classification_loss(scores, torch.zeros_like(ranked), pairs.smoothing)
         loss = match_loss + config.contrastive_weight * contrast.loss
         return RetrievalOutput.of(encoded, scores, loss, match_loss=match_loss, contrastive_loss=contrast.loss)
 
@@ -116,7 +124,7 @@ class ForImageTextRetrieval(Matcher):
         return encoded, scores.new_full(chosen.shape, -torch.inf).masked_scatter(chosen, scores)
 
     def _worth_learning_from(self, pairs: Pairs, labels: Tensor | None, start: Tensor | None) -> Tensor:
-        """Every candidate or, in training with hard negatives, the caption and its strongest rivals."""
+        """Every candidate or, in training with hard negatives, the caption and its strongest negatives."""
         everything = pairs.visual_tokens.mask.new_ones(pairs.text_shape[:2])
         num_hard = self.config.num_hard_negatives
         if labels is None or not self.training or num_hard is None or num_hard + 1 >= everything.shape[1]:

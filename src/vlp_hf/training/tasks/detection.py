@@ -1,44 +1,25 @@
-"""Training the detector on one or several sets, and scoring its boxes and attributes."""
+"""Training the detector on one or several sets."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain
 from typing import Any, Self
 
 import pydantic
-import torch
 from datasets import Dataset
 from transformers import TrainingArguments
 
-from vlp_hf import metrics
 from vlp_hf.checkpoints.detector import read_label_map, vocabulary_settings
 from vlp_hf.data import Vocabulary, load_dataset, mix, read_aliases, relabel, sample_classes
-from vlp_hf.data.schema import column_values
 from vlp_hf.errors import InputError
+from vlp_hf.evaluation.detections import load_detector, score
+from vlp_hf.evaluation.rows import Rows
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
-from vlp_hf.pipelines.scoring import progress
 from vlp_hf.processing.detection_collator import DetectionCollator
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
-from vlp_hf.processing.regions import DetectorSource, RegionSource
-from vlp_hf.training import ranks
 from vlp_hf.training.job import Job
-from vlp_hf.training.recipe import Recipe, Section, require_known
-from vlp_hf.training.rows import Rows, load_evaluation_set
+from vlp_hf.training.recipe import Recipe
 from vlp_hf.training.sampling import ImageGroupSampler
-from vlp_hf.training.seeds import data_seed
-from vlp_hf.training.trained_rows import count_trained
-
-# Extraction settings keep a few good regions. Average precision is measured, as usual, on the whole ranking.
-_SCORING_SETTINGS = {
-    "nms_filter": 0,
-    "nms_threshold": 0.5,
-    "regress_boxes": True,
-    "score_threshold": 0.05,
-    "min_detections": 0,
-    "max_detections": 100,
-    "attribute_threshold": 0.0,
-}
+from vlp_hf.utils.sections import Section, require_known
+from vlp_hf.utils.seeds import data_seed
 
 
 class ModelSection(Section):
@@ -112,7 +93,9 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     ]
     shares: Any = {"weights": [1] * len(sets)} if data.balance else {"repeats": [each.repeats for each in sections]}
     train_rows = Rows(mix(sets, seed=seed, **shares))
-    eval_rows = data.eval and Rows(relabel(data.eval.load(), labels, attributes)).of_first_images(data.eval.images)
+    eval_rows = None
+    if data.eval is not None:
+        eval_rows = Rows(relabel(data.eval.load(), labels, attributes)).of_first_images(data.eval.images)
 
     model, processor = _start(start, labels.names, attributes.names if attributes else [])
     collator = DetectionCollator(processor, model.config, **dict(augmentation))
@@ -135,67 +118,10 @@ def _vocabularies(data: DataSection, sets: list[Dataset]) -> tuple[Vocabulary, V
 
 def _start(start: ModelSection, labels: list[str], attributes: list[str]) -> tuple[Any, VinVLDetectorImageProcessor]:
     if start.checkpoint:
-        saved = _load(start.checkpoint, **start.config, **start.processor)
+        saved = load_detector(start.checkpoint, **start.config, **start.processor)
         return saved.model.with_vocabulary(labels, attributes), saved.image_processor
     if start.backbone:
         model = VinVLForObjectDetection.from_backbone(start.backbone, labels, attributes, **start.config)
     else:
         model = VinVLForObjectDetection(VinVLDetectorConfig(**start.config | vocabulary_settings(labels, attributes)))
     return model, VinVLDetectorImageProcessor(**start.processor)
-
-
-def _load(name_or_path: str, **settings: Any) -> DetectorSource:
-    source = RegionSource.from_pretrained(name_or_path, **settings)
-    if not isinstance(source, DetectorSource):
-        raise InputError(f"{name_or_path} is not a VinVL detector. Name one that was trained or converted here.")
-    return source
-
-
-def evaluate(
-    name_or_path: str, source: str, split: str | None = None, max_images: int | None = None, **data_options: Any
-) -> dict[str, float]:
-    """Score a saved detector on a data set: by default on its validation split or only table."""
-    saved = _load(name_or_path, device=ranks.join())
-    dataset = load_evaluation_set(source, "detection", split, data_options)
-    config = saved.model.config
-    labels, attributes = (Vocabulary(list(names.values())[1:]) for names in (config.id2label, config.id2attribute))
-    rows = Rows(relabel(dataset, labels, attributes if attributes.names else None)).of_first_images(max_images)
-    count = count_trained(name_or_path, rows.dataset)
-    trained_on = {} if count is None else {"trained_on": count}
-    return {"examples": len(rows), **trained_on, **score(saved.model, saved.image_processor, rows)}
-
-
-def score(model: Any, image_processor: VinVLDetectorImageProcessor, rows: Rows) -> dict[str, float]:
-    """COCO's box scores and, if model and rows have attributes, those of the attributes at the true boxes."""
-    has_attributes = model.config.id2attribute and any(map(any, column_values(rows.dataset, "objects", "attributes")))
-    source = DetectorSource(model, image_processor)
-
-    def detect(row: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-        (regions,) = source([row["image"]])
-        found = {"boxes": regions["boxes"], "labels": regions["labels"], "scores": regions["scores"]}
-        if not has_attributes:
-            return found, []
-        boxes = torch.tensor(row["objects"]["boxes"]).reshape(-1, 2, 2).sort(1).values.flatten(1)  # even if inside out
-        return found, source([row["image"]], [boxes])[0]["attributes"]
-
-    with _settings(model.config, _SCORING_SETTINGS):
-        found, attributes = zip(
-            *ranks.map_shares(lambda share: map(detect, progress(share, "Evaluating")), rows), strict=True
-        )
-    scores = metrics.load("box_map").compute(predictions=list(found), references=rows.column("objects"))
-    if has_attributes:
-        ranked = list(chain.from_iterable(attributes))
-        true = list(chain.from_iterable(column_values(rows.dataset, "objects", "attributes")))
-        attribute_scores = metrics.load("attribute_accuracy").compute(predictions=ranked, references=true)
-        scores |= {f"attribute_{name}": value for name, value in attribute_scores.items()}
-    return scores
-
-
-@contextmanager
-def _settings(config: VinVLDetectorConfig, changes: dict[str, Any]) -> Iterator[None]:
-    before = {name: getattr(config, name) for name in changes}
-    config.update(changes)
-    try:
-        yield
-    finally:
-        config.update(before)

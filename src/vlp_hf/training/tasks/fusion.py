@@ -1,50 +1,32 @@
 """The fusion models' tasks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import cached_assets_path
-from transformers import TrainingArguments
+from transformers import PreTrainedModel, TrainingArguments
 
 from vlp_hf import zoo
 from vlp_hf.checkpoints import known_answers
-from vlp_hf.checkpoints.answers import read_answers
+from vlp_hf.checkpoints.answer_lists import read_answers
 from vlp_hf.data import build_answer_vocabulary
 from vlp_hf.errors import InputError
+from vlp_hf.evaluation.options import Evaluation
+from vlp_hf.evaluation.predictions import Scores
+from vlp_hf.evaluation.rows import Rows, release_device, with_regions
+from vlp_hf.evaluation.trained_rows import remember_options
 from vlp_hf.processing import collators
 from vlp_hf.processing.randaugment import RandAugment
-from vlp_hf.training import evaluation, ranks
+from vlp_hf.tasks import TASKS, Task
 from vlp_hf.training.corpora import DataSection, load_rows
-from vlp_hf.training.evaluation import Evaluation
 from vlp_hf.training.job import Job
-from vlp_hf.training.predictions import Predictions, Scores
-from vlp_hf.training.rankings import predict_rankings
-from vlp_hf.training.recipe import Recipe, parse_fields, require_known
-from vlp_hf.training.rows import Rows, release_device, with_regions
+from vlp_hf.training.recipe import Recipe
 from vlp_hf.training.sampling import ImageGroupSampler
-from vlp_hf.training.seeds import data_seed
 from vlp_hf.training.start import ModelSection
-from vlp_hf.training.trained_rows import remember_options
-
-
-@dataclass(frozen=True)
-class Task:
-    data_task: str
-    collator: type[collators.Collator]
-    predict: Callable[[Any, Any, Rows, Evaluation], Predictions]
-    max_unreadable: float = 0.0
-
-
-TASKS = {
-    "pretraining": Task("captions", collators.PreTrainingCollator, evaluation.pretraining_losses, 0.05),
-    "masked_lm": Task("captions", collators.MaskedLMCollator, evaluation.masked_lm_losses, 0.05),
-    "vqa": Task("vqa", collators.QuestionAnsweringCollator, evaluation.predict_answers),
-    "reasoning": Task("reasoning", collators.VisualReasoningCollator, evaluation.predict_verdicts),
-    "retrieval": Task("captions", collators.RetrievalCollator, predict_rankings),
-    "captioning": Task("captions", collators.CaptioningCollator, evaluation.predict_captions),
-}
+from vlp_hf.utils import ranks
+from vlp_hf.utils.sections import parse_fields, require_known
+from vlp_hf.utils.seeds import data_seed
 
 
 def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, Evaluation, dict[str, Any]]:
@@ -87,7 +69,7 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
     if "augment" not in collator_options:
         model.model.cache_features(Path(data.cache_dir or cached_assets_path("vlp_hf"), "features"))
 
-    def score(model: Any, rows: Rows) -> Scores:
+    def score(model: PreTrainedModel, rows: Rows) -> Scores:
         scores = task.predict(model, processor, rows, options).scores()
         release_device(processor)
         return scores
@@ -99,7 +81,7 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
 def _answers(start: ModelSection, data: DataSection, rows: Rows) -> list[str]:
     if data.answers:
         return read_answers(data.answers)
-    known = known_answers(start.checkpoint) if start.checkpoint and not data.fresh_answers else []
+    known = known_answers(start.opened) if start.opened and not data.fresh_answers else []
     return build_answer_vocabulary(rows.dataset, data.min_answer_count, known)
 
 

@@ -1,0 +1,1 @@
+"""From a download or a table to a task's rows."""

@@ -1,0 +1,1 @@
+"""Regions that were extracted beforehand: in our stores, and in the original TSV files."""

@@ -1,0 +1,1 @@
+"""What every layer uses: safe writing, processes, seeds and settings."""
