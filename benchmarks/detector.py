@@ -14,8 +14,8 @@ from PIL import Image
 from timing import Work, report, report_memory
 from torch import Tensor
 from torchvision.ops import roi_align
-from vlp_hf.detection import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection
 
+from vlp_hf import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection
 from vlp_hf.modeling.detector.boxes import suppress
 from vlp_hf.modeling.detector.proposals import propose
 from vlp_hf.processing.images import read_image

@@ -77,6 +77,8 @@ def create(approach, task, dual_encoder="siglip", **settings):
         starts["processor_settings"] = {"region_source": detector(max_detections=4)}
     if task == "vqa":
         settings = {"id2label": dict(enumerate(tiny.ANSWERS)), "answers_by_name": True} | settings
+    if task == "classification":
+        settings = {"id2label": dict(enumerate(tiny.ANSWERS))} | settings
     torch.manual_seed(0)
     model, processor = vlp_hf.create(approach, task, **starts, **settings)
     return model.eval(), processor

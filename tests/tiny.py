@@ -49,7 +49,7 @@ def create(approach, task=None, processor_settings=None, **settings):
         "vinvl": lambda: ({}, {"region_source": region_source()}),
         "strips": lambda: ({}, {}),
     }[approach]()
-    labels = {"id2label": dict(enumerate(ANSWERS))} if task == "vqa" else {}
+    labels = {"id2label": dict(enumerate(ANSWERS))} if task in ("vqa", "classification") else {}
     tokenizer = word_tokenizer(TEXTS + ANSWERS + TAGS)
     model, processor = vlp_hf.create(
         approach, task, None, tokenizer, own_processor | (processor_settings or {}), **ENCODER | own | labels | settings
@@ -75,7 +75,8 @@ def rows(task, processor=None):
         if task == "reasoning":
             return {"images": [pictures[place], pictures[place - 1]], "text": TEXTS[place], "label": place % 2}
         answers = {"answers": [ANSWERS[place % 3]]} if task == "vqa" else {}
-        return {"image": pictures[place], "text": TEXTS[place], **answers}
+        label = {"label": ANSWERS[place % 3]} if task == "classification" else {}
+        return {"image": pictures[place], "text": TEXTS[place], **answers, **label}
 
     return [row(place) for place in range(len(TEXTS))]
 

@@ -9,6 +9,7 @@ from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLDetectorModel, Vi
 from vlp_hf.modeling.pixel_bert import (
     PixelBertConfig,
     PixelBertForCaptioning,
+    PixelBertForClassification,
     PixelBertForImageTextRetrieval,
     PixelBertForMaskedLM,
     PixelBertForPreTraining,
@@ -21,6 +22,7 @@ from vlp_hf.modeling.speedups import optimized
 from vlp_hf.modeling.vilt import (
     ViLTConfig,
     ViLTForCaptioning,
+    ViLTForClassification,
     ViLTForImageTextRetrieval,
     ViLTForMaskedLM,
     ViLTForPreTraining,
@@ -32,6 +34,7 @@ from vlp_hf.modeling.vilt import (
 from vlp_hf.modeling.vinvl import (
     VinVLConfig,
     VinVLForCaptioning,
+    VinVLForClassification,
     VinVLForImageTextRetrieval,
     VinVLForMaskedLM,
     VinVLForPreTraining,
@@ -42,6 +45,7 @@ from vlp_hf.modeling.vinvl import (
 )
 from vlp_hf.pictures import draw_answers, draw_detections, draw_gallery, draw_heat_map, word_attention
 from vlp_hf.pipelines import pipeline, register_pipelines
+from vlp_hf.processing.classification_collator import ClassificationCollator
 from vlp_hf.processing.collators import (
     CaptioningCollator,
     MaskedLMCollator,
@@ -64,6 +68,7 @@ from vlp_hf.zoo import create, load, register_approach, register_detector
 
 __all__ = [
     "CaptioningCollator",
+    "ClassificationCollator",
     "DetectionCollator",
     "DetectorSource",
     "InputError",
@@ -71,6 +76,7 @@ __all__ = [
     "OpenVocabularySource",
     "PixelBertConfig",
     "PixelBertForCaptioning",
+    "PixelBertForClassification",
     "PixelBertForImageTextRetrieval",
     "PixelBertForMaskedLM",
     "PixelBertForPreTraining",
@@ -87,6 +93,7 @@ __all__ = [
     "RetrievalCollator",
     "ViLTConfig",
     "ViLTForCaptioning",
+    "ViLTForClassification",
     "ViLTForImageTextRetrieval",
     "ViLTForMaskedLM",
     "ViLTForPreTraining",
@@ -100,6 +107,7 @@ __all__ = [
     "VinVLDetectorImageProcessor",
     "VinVLDetectorModel",
     "VinVLForCaptioning",
+    "VinVLForClassification",
     "VinVLForImageTextRetrieval",
     "VinVLForMaskedLM",
     "VinVLForObjectDetection",

@@ -101,7 +101,7 @@ def _fusion_graphs(model: PreTrainedModel, processor: FusionProcessor) -> Iterat
     """The two samples differ along every axis that is to be dynamic."""
 
     def sample(batch: int, length: int) -> Tensors:
-        shape = (batch, model.config.num_images) if model.task == "reasoning" else (batch,)
+        shape = (batch, model.num_images) if model.num_images > 1 else (batch,)
         index = torch.arange(torch.Size(shape).numel()).view(shape)
         images = [processor.random_image(model.config, batch) for _ in index.flatten()]
         texts = ["a " * (place + 1) for place in range(batch)]

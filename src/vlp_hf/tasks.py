@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from vlp_hf.pipelines.base import BatchPipeline
     from vlp_hf.processing.collators import Collator
 
+# The values of `config.problem_type`, as transformers names them.
+SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label_classification", "multi_label_classification", "regression"
+LABEL_THRESHOLD = 0.5  # the probability from which one of several labels counts as given
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -77,6 +81,27 @@ _TASKS = (
         limit="It chooses among a fixed list of answers, and gives one of them even where none fits.",
     ),
     Task(
+        name="classification",
+        head_weight="classification_head.output.bias",
+        auto_class="AutoModelForSequenceClassification",
+        data_task="classification",
+        collator_path="processing.classification_collator:ClassificationCollator",
+        predict_path="evaluation.classifications:predict_labels",
+        main_score="macro_f1",
+        compared_scores={
+            "accuracy": "Accuracy",
+            "macro_f1": "F1",
+            "auroc": "AUROC",
+            "map": "mAP",
+            "pearson": "Pearson",
+        },
+        grades_rows=True,
+        pipelines={"image-text-classification": "pipelines.classification:ImageTextClassificationPipeline"},
+        purpose="for classifying or scoring a text with its images",
+        example=("image-text-classification", 'image, "something red"'),
+        limit="It knows only the labels that it was trained on.",
+    ),
+    Task(
         name="reasoning",
         head_weight="reasoning_head.output.bias",
         auto_class="AutoModelForSequenceClassification",
@@ -89,7 +114,7 @@ _TASKS = (
         has_submission=True,
         pipelines={"visual-reasoning": "pipelines.reasoning:VisualReasoningPipeline"},
         purpose="for judging statements about several images",
-        example=("visual-reasoning", '[image] * pipe.model.config.num_images, "the images are alike"'),
+        example=("visual-reasoning", 'image, "the images are alike"'),
     ),
     Task(
         name="retrieval",
@@ -99,7 +124,12 @@ _TASKS = (
         predict_path="evaluation.rankings:predict_rankings",
         main_score="text_to_image_r1",
         compared_scores={"text_to_image_r1": "Retrieval R@1", "text_to_image_r10": "Retrieval R@10"},
-        pipelines=_MATCHING | {"image-text-retrieval": "pipelines.retrieval:ImageTextRetrievalPipeline"},
+        pipelines={
+            **_MATCHING,
+            "feature-extraction": "pipelines.feature_extraction:FeatureExtractionPipeline",  # which takes any head
+            "image-text-retrieval": "pipelines.retrieval:ImageTextRetrievalPipeline",
+            "zero-shot-image-classification": "pipelines.zero_shot:ZeroShotImageClassificationPipeline",
+        },
         purpose="for image-text retrieval",
         example=("image-text-matching", 'image, ["something red", "something blue"]'),
         limit="Its scores rank pairs, and are not calibrated probabilities.",

@@ -1,5 +1,6 @@
 """The approaches, and loading any of them by name."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -52,9 +53,16 @@ def register_approach(base: type[FusionPreTrainedModel], processor_class: type[F
     transformers.AutoProcessor.register(config_class, processor_class)
     backends = dict.fromkeys(("pil", "torchvision"), processor_class.image_processor_type)
     transformers.AutoImageProcessor.register(config_class, image_processor_classes=backends)
-    for task, model_class in model_classes.items():
-        if auto_class := TASKS[task].auto_class if task else "AutoModel":
-            getattr(transformers, auto_class).register(config_class, model_class)
+    transformers.AutoModel.register(config_class, model_classes[None])
+    served = defaultdict(list)
+    for task in TASKS.values():
+        if task.auto_class and task.name in model_classes:
+            served[task.auto_class].append(model_classes[task.name])
+    for auto_class, (
+        first,
+        *others,
+    ) in served.items():  # of several, it takes the one that a config names, or the first
+        getattr(transformers, auto_class).register(config_class, (first, *others) if others else first)
 
 
 def register_detector() -> None:
@@ -81,8 +89,8 @@ def load(
 
     Args:
         name_or_path: a folder, a Hub id or an original ViLT file.
-        task: "pretraining", "masked_lm", "vqa", "reasoning", "retrieval" or "captioning". By default it is the task
-            whose head the checkpoint holds.
+        task: "pretraining", "masked_lm", "vqa", "classification", "reasoning", "retrieval" or "captioning". By
+            default it is the task whose head the checkpoint holds.
         processor_settings: changes to the processor, such as `max_length`, `size` or `tokenizer`.
         kwargs: as for `from_pretrained`.
 

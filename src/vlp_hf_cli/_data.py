@@ -24,7 +24,9 @@ def add_table_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
 def add_data_options(parser: argparse.ArgumentParser) -> None:
     group = add_table_options(parser)
     group.add_argument("--missing-images", choices=("error", "skip"), help="skip leaves out rows with empty cells too")
-    group.add_argument("--answer-separator", metavar="TEXT", help="what stands between several answers in a cell")
+    group.add_argument(
+        "--answer-separator", metavar="TEXT", help="what stands between several answers or labels in a cell"
+    )
     group.add_argument("--exact-answers", action=argparse.BooleanOptionalAction, help="keep Red and red apart")
     group.add_argument("--box-format", choices=("xywh", "xyxy"), help="how a table's boxes are written")
     group.add_argument("--config", help="the configuration of a Hub data set")
@@ -43,4 +45,11 @@ def _column(text: str) -> tuple[str, str | list[str] | None]:
         raise argparse.ArgumentTypeError(f"{text!r} is not FIELD=TITLE")
     if title == "none":
         return field, None
-    return field, title.split("+") if "+" in title and field in ("images", "answers", "caption") else title
+    return field, title.split("+") if "+" in title and field in (
+        "image",
+        "images",
+        "answers",
+        "caption",
+        "label",
+        "choices",
+    ) else title

@@ -15,11 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a folder or Hub id")
     parser.add_argument("files", nargs="*", metavar="image", help="files, folders or URLs; in pairs for reasoning")
     parser.add_argument("-q", "--question", "--text", action="append", default=[], help="for every image; may repeat")
+    parser.add_argument("--choice", action="append", help="a possible answer, or a zero-shot label; repeat it")
     parser.add_argument("--table", type=Path, help="a CSV, TSV, JSON, Parquet or .xlsx file, in place of images")
-    parser.add_argument("--output", type=Path, help="a new .csv, .jsonl or .xlsx file for the predictions")
+    parser.add_argument("--output", type=Path, help="a new .csv, .jsonl, .xlsx or .parquet file for the predictions")
     parser.add_argument("--task", help="a pipeline's name; by default that of the model's head")
     parser.add_argument("--top-k", type=positive, help="results for each input; by default 1 answer, or all objects")
-    parser.add_argument("--threshold", type=float, help="the lowest score of a detected object")
+    parser.add_argument("--threshold", type=float, help="the lowest score of a detected object, or of a label")
     parser.add_argument("--truncation", action="store_true", default=None, help="cut texts that the model cannot hold")
     parser.add_argument("--batch-size", type=positive)
     parser.add_argument("--device", help="such as cpu or cuda:0; by default an accelerator, if there is one")
@@ -31,9 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Any:
     from vlp_hf import InputError
 
-    if bool(args.files) == bool(args.table) or (args.table and args.question):
+    texts_alone = args.task == "feature-extraction" and args.question
+    if bool(args.files or texts_alone) == bool(args.table) or (args.table and args.question):
         raise InputError("Name either images, with any --question, or a --table.")
-    if args.files and data_options(args):
+    if args.task == "feature-extraction" and not (args.output or args.json):
+        raise InputError("Embeddings go to a file. Add --output with a .parquet file, or --json.")
+    if not args.table and data_options(args):
         raise InputError("--columns and --images are for a --table. Leave them out.")
     if args.output:
         from vlp_hf.data.spreadsheets import require_new_file
@@ -45,11 +49,14 @@ def run(args: argparse.Namespace) -> Any:
 def _predict_files(args: argparse.Namespace) -> Any:
     from vlp_hf.commands.predict_files import predict_files
 
-    rows = predict_files(_pipeline(args, args.device), args.files, args.question)
+    pipe = _pipeline(args, args.device)
     if args.output:
-        from vlp_hf.commands.predict_tables import PredictedTable
+        from vlp_hf.commands.predict_tables import PredictedTable, require_output
 
-        table = PredictedTable.from_rows(rows)
+        require_output(pipe, args.output)
+    rows = predict_files(pipe, args.files, args.question)
+    if args.output:
+        table = PredictedTable.from_rows(rows, pipe.gives_vectors)
         table.write(args.output)
         return {"output": str(args.output), "rows": len(rows), "errors": table.num_errors}
     inputs = ([value for name, value in row.items() if name not in ("predictions", "error")] for row in rows)
@@ -61,7 +68,9 @@ def _predict_table(args: argparse.Namespace) -> Any:
     from vlp_hf.utils import ranks
 
     device = ranks.join()
-    settings = {name: getattr(args, name) for name in ("top_k", "threshold", "truncation", "dtype", "optimize")}
+    settings = {
+        name: getattr(args, name) for name in ("top_k", "threshold", "truncation", "dtype", "optimize", "choice")
+    }
     table = predict_table(_pipeline(args, args.device or device), args.table, args.output, data_options(args), settings)
     if args.output:
         return {"output": str(args.output), "rows": len(table.rows), "errors": table.num_errors}
@@ -74,10 +83,10 @@ def _pipeline(args: argparse.Namespace, device: Any) -> Any:
     given = {
         name: getattr(args, name) for name in ("top_k", "threshold", "truncation", "batch_size", "dtype", "optimize")
     }
+    given["candidate_labels" if args.task == "zero-shot-image-classification" else "choices"] = args.choice
     options = {name: value for name, value in (given | {"device": device}).items() if value is not None}
     pipe = pipeline(args.task, args.model, **options)
-    if pipe.ranks_labels:
-        pipe.set_default("top_k", 1)
+    pipe.keep_answers_only()
     return pipe
 
 

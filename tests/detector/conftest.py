@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import timm
 import torch
-from vlp_hf.detection import RegionSource, convert_detector
+
+from vlp_hf import RegionSource, convert_detector
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "vinvl"
 

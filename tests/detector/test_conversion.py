@@ -4,8 +4,8 @@ import shutil
 import pytest
 import torch
 from torch.testing import assert_close
-from vlp_hf.detection import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection, convert_detector
 
+from vlp_hf import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection, convert_detector
 from vlp_hf.checkpoints.detector import translate_settings, translate_weights
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector.proposals import make_cell_anchors

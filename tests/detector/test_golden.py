@@ -8,8 +8,8 @@ import torch
 import yaml
 from safetensors.torch import load_file
 from torch.testing import assert_close
-from vlp_hf.detection import convert_detector
 
+from vlp_hf import convert_detector
 from vlp_hf.modeling.detector.proposals import make_cell_anchors, propose
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "vinvl"

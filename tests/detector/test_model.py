@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from torch.testing import assert_close
-from vlp_hf.detection import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection, draw_regions
 
+from vlp_hf import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection, draw_regions
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import backbone, region_heads
 

@@ -8,8 +8,8 @@ import tiny
 import torch
 import transformers
 from PIL import Image
-from vlp_hf.detection import DetectorSource, RegionSource, region_vectors
 
+from vlp_hf import DetectorSource, RegionSource, region_vectors
 from vlp_hf.errors import InputError
 
 

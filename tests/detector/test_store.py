@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from vlp_hf.detection import RegionSource, region_vectors
 
+from vlp_hf import RegionSource, region_vectors
 from vlp_hf.data import load_dataset, tsv
 from vlp_hf.data.regions import store_files
 from vlp_hf.data.regions.store import RegionStore, extract_regions

@@ -5,8 +5,8 @@ import pytest
 import torch
 import transformers
 from PIL import Image, ImageDraw
-from vlp_hf.detection import DetectionCollator, RegionSource, VinVLForObjectDetection
 
+from vlp_hf import DetectionCollator, RegionSource, VinVLForObjectDetection
 from vlp_hf.data import load_dataset
 from vlp_hf.errors import InputError
 from vlp_hf.training import load_recipe, train

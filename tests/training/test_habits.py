@@ -31,7 +31,7 @@ def test_smoothed_losses_are_those_of_torch(tmp_path):
     for task, config in [("reasoning", {}), ("vqa", {"answer_loss": "softmax"})]:
         trainer = trainer_for(task, tmp_path, config, label_smoothing_factor=0.3)
         batch = trainer.data_collator(tiny.rows(task))
-        outputs = trainer.model(**batch)
+        _, outputs = trainer.compute_loss(trainer.model, batch, return_outputs=True)
         expected = F.cross_entropy(outputs.logits, batch["labels"], label_smoothing=0.3)
         torch.testing.assert_close(*(torch.autograd.grad(loss, outputs.logits) for loss in (outputs.loss, expected)))
 

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +24,21 @@ _CHUNK_SIZE = 64  # the most items whose work a bad one, or a kill, can undo
 def predict_files(pipe: BatchPipeline, names: Sequence[str], texts: Sequence[str]) -> list[Row]:
     """Each text with each image, or group of images for reasoning. `names` are files, folders or URLs."""
     images: list[Any] = [str(file) for name in names for file in ([name] if is_url(name) else image_files(Path(name)))]
-    if (len(pipe.fields) > 1) != bool(texts):
+    if (len(pipe.fields) > 1) != bool(texts) and not pipe.gives_vectors:
         raise InputError(f"The task is {pipe.task}: {'drop' if texts else 'add'} --question or --text.")
     if pipe.ranks_images:
         rows = rank_gallery(pipe, [{"text": text} for text in texts], {image: image for image in images})
         report_errors(rows)
         return rows
     if "images" in pipe.fields:
-        size = pipe.model.config.num_images
+        size = pipe.model.num_images
         if len(images) % size:
-            raise InputError(f"Each statement needs {size} images; got {len(images)}.")
+            raise InputError(f"Each text needs {size} images; got {len(images)}.")
         images = [images[start : start + size] for start in range(0, len(images), size)]
-    values = [(image, text) for image in images for text in texts or [""]]
-    items = [dict(zip(pipe.fields, each, strict=False)) for each in values]
+    values = product(images or [None], texts or [None])
+    items = [
+        {name: value for name, value in zip(pipe.fields, each, strict=False) if value is not None} for each in values
+    ]
     rows = list(in_chunks(partial(predict_items, pipe), items, chunk_size(pipe)))
     report_errors(rows)
     return rows

@@ -54,7 +54,7 @@ def measure(model: PreTrainedModel, processor: ProcessorMixin, image: Any, text:
         "visual": (lambda: None) if blind else embed,
         "fusion": lambda: model(**inputs, visual_tokens=visual_tokens),
     }
-    unused = (*model.idle_modules, *(() if model.task == "retrieval" else ("model.text_tower",)))
+    unused = (*model.idle_modules, *(() if model.task in ("retrieval", "classification") else ("model.text_tower",)))
     weights = [weight for name, weight in model.named_parameters() if not name.startswith(unused)]
     weights += source.networks.parameters() if source is not None and not blind else []
     return _costs_of(parts, weights)

@@ -67,7 +67,8 @@ class Study(Section):
 def _control(stages: Stages, name: str) -> Stages:
     """Both controls start from contrastive pretraining. Neither can caption, and text alone cannot retrieve."""
     classifier = nested("model.config.fusion", "text_only" if name == TEXT_ONLY else "late")
-    changes = {"vqa": classifier, "reasoning": classifier, "pretraining": RECIPES.read("_contrastive_alone")}
+    changes = {task.name: classifier for task in TASKS.values() if task.grades_rows}
+    changes["pretraining"] = RECIPES.read("_contrastive_alone")
     changes["retrieval"] = nested("model.config.contrastive_weight", 1)
     left_out = ("captioning", "retrieval") if name == TEXT_ONLY else ("captioning",)
     return {

@@ -4,6 +4,7 @@ from vlp_hf.data import scenes, tsv
 from vlp_hf.data.answers import build_answer_vocabulary
 from vlp_hf.data.holdout import hold_out
 from vlp_hf.data.image_ids import own_id
+from vlp_hf.data.labels import label_settings
 from vlp_hf.data.loading import load_dataset
 from vlp_hf.data.mixing import mix, sample_classes
 from vlp_hf.data.regions.store import RegionStore, extract_regions
@@ -19,6 +20,7 @@ __all__ = [
     "extract_regions",
     "hold_out",
     "import_tsv",
+    "label_settings",
     "load_dataset",
     "mix",
     "own_id",

@@ -9,7 +9,7 @@ import xxhash
 from datasets import Dataset
 
 from vlp_hf.data.image_ids import own_id
-from vlp_hf.data.schema import column_values, undecoded
+from vlp_hf.data.schema import TEXT_COLUMNS, column_values, undecoded
 from vlp_hf.processing.spelling import answer_key
 
 MIN_IMAGES = 50  # a smaller set cannot spare any
@@ -53,7 +53,7 @@ def image_digests(dataset: Dataset) -> np.ndarray:
 def row_digests(dataset: Dataset) -> np.ndarray:
     """A number for each row's image and text together, from which neither can be read back."""
     images = image_digests(dataset)
-    column = next((name for name in ("question", "caption", "statement") if name in dataset.column_names), None)
+    column = next((name for name in TEXT_COLUMNS if name in dataset.column_names), None)
     if column is None:
         return images
     texts = (answer_key(text).encode() for text in column_values(dataset, column))

@@ -30,7 +30,7 @@ def load_dataset(
 
     Args:
         source: `"scenes"`, a file, folder or archive as downloaded, a `datasets` object, or a Hub data set id.
-        task: `captions`, `vqa`, `reasoning` or `detection`.
+        task: `captions`, `vqa`, `classification`, `reasoning` or `detection`.
         split: `train`, `validation`, `test`, a set's own name, several joined by `+`, or `all`. Without it, a single
             table gives a `Dataset` and a set with several splits a `DatasetDict`.
         defaults: the `table_options` in a trained model's config. They count where they fit the source.
@@ -65,7 +65,7 @@ def _load(given: Any, task: str, split: str | None, options: Options, defaults: 
     path = existing(given) if datasets is None else Path(given if isinstance(given, str | Path) else "The data set")
     source = Source(path, task, options, defaults)
     with source.reporting():
-        if task != "vqa":
+        if task not in ("vqa", "classification"):
             options.refuse(["answer_separator", "exact_answers", "answers"], f"the task {task} has no answers")
         if task != "detection":
             options.refuse(["box_format"], f"the task {task} has no boxes")
@@ -87,7 +87,7 @@ def _tables(source: Source, splits: Splits, split: str | None, is_exact: bool) -
         reference = first["images"][0] if "images" in first else first["image"]
         image = RegionColumn() if "offset" in reference else Image()
         dataset = saved_table(chain([first], rows), features_of(source.task, image, first))
-        return mark_exact(dataset) if is_exact and source.task == "vqa" else dataset
+        return mark_exact(dataset) if is_exact and source.task in ("vqa", "classification") else dataset
 
     if split is not None:
         source.position = (source.path, None)
@@ -99,11 +99,14 @@ def _tables(source: Source, splits: Splits, split: str | None, is_exact: bool) -
 
 def _stored(source: Source, rows: Iterable[Row]) -> Iterator[Row]:
     """The rows as the table holds them, with each picture as its reference and its id."""
-    policy = source.options.missing_images
+    policy, num_images = source.options.missing_images, 0
     for row in rows:
         if not isinstance(text := row.get("caption", row.get("question", row.get("statement", ""))), str):
             raise InputError(f"{text!r} is not text. Correct it, or remove the row.")
         pictures = row["images"] if "images" in row else [row["image"]]
+        num_images = num_images or len(pictures)
+        if source.task == "classification" and len(pictures) != num_images:
+            raise InputError(f"it has {len(pictures)} images, and the first row has {num_images}. Give all as many.")
         missing = [picture.reference["path"] for picture in pictures if not picture.found]
         if missing and policy == "error":
             raise InputError(

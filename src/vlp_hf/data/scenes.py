@@ -96,6 +96,8 @@ def splits(
         rng = random.Random(f"{seed} {split} text")
         if task == "reasoning":
             return _statements(scenes, rng)
+        if task == "classification":
+            return (_labelled(row) for scene in scenes for row in _questions(scene, rng))
         if task == "detection":
             return (_boxes(scene, names) for scene in scenes)
         return (row for scene in scenes for row in (_captions(scene) if task == "captions" else _questions(scene, rng)))
@@ -174,6 +176,11 @@ def _questions(scene: _Scene, rng: random.Random) -> Iterator[Row]:
             "answers": [answer],
             "answer_type": answer_type,
         }
+
+
+def _labelled(question: Row) -> Row:
+    labelled = {"identifier": question["question_id"], "text": question["question"], "labels": question["answers"][:1]}
+    return {"image": question["image"], **labelled}
 
 
 def _statements(scenes: list[_Scene], rng: random.Random) -> Iterator[Row]:

@@ -26,10 +26,12 @@ _OBJECTS = {
 COLUMNS: dict[str, dict[str, Any]] = {
     "captions": {"caption": _TEXT},
     "vqa": {"question_id": _TEXT, "question": _TEXT, "answers": List(_TEXT), "answer_type": _TEXT},
+    "classification": {"identifier": _TEXT, "text": _TEXT, "labels": List(_TEXT)},
     "reasoning": {"identifier": _TEXT, "statement": _TEXT, "label": Value("int64")},
     "detection": {"objects": _OBJECTS},
 }
-OPTIONAL_COLUMNS = {"answer": _TEXT, "answer_scores": List(Value("float64"))}
+OPTIONAL_COLUMNS = {"answer": _TEXT, "answer_scores": List(Value("float64")), "choices": List(_TEXT)}
+TEXT_COLUMNS = ("question", "statement", "caption", "text")  # each task but detection has one
 
 _TRUTHS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
@@ -69,7 +71,7 @@ def truth(label: object) -> int:
 
 def features_of(task: str, image: Any, row: Row) -> Features:
     """The task's columns, with `image` as the type of its images and the optional columns that `row` has."""
-    if task == "reasoning":
+    if "images" in row:
         images = {"images": List(image), "image_ids": List(_TEXT)}
     else:
         images = {"image": image, "image_id": _TEXT}

@@ -10,12 +10,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 from openpyxl.cell import WriteOnlyCell
 
 from vlp_hf.data.readers.tables.formats import ABSENT, Cells
 from vlp_hf.errors import InputError
 from vlp_hf.utils.writing import draft_file, flush
+
+TABLE_SUFFIXES = (".csv", ".jsonl", ".xlsx", ".parquet")
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NUMBER_OR_DASH = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?%?|[-+]")
@@ -30,7 +35,7 @@ def escape_formula(cell: Any) -> Any:
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
-def require_new_file(path: Path, suffixes: Sequence[str] = (".csv", ".jsonl", ".xlsx")) -> None:
+def require_new_file(path: Path, suffixes: Sequence[str] = TABLE_SUFFIXES) -> None:
     if path.exists():
         raise InputError(f"{path} exists already. The output must be a new file.")
     if path.suffix.lower() not in suffixes or not path.parent.is_dir():
@@ -43,10 +48,10 @@ def require_room(path: Path, num_rows: int) -> None:
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Cells]) -> None:
-    """Write a .csv, .jsonl or .xlsx file, whole or not at all."""
-    write = {".csv": _write_csv, ".jsonl": _write_json_lines, ".xlsx": _write_workbook}[path.suffix.lower()]
+    """Write a .csv, .jsonl, .xlsx or .parquet file, whole or not at all."""
+    writers = {".csv": _write_csv, ".jsonl": _write_json_lines, ".xlsx": _write_workbook, ".parquet": _write_parquet}
     with draft_file(path) as draft:
-        write(draft, header, rows)
+        writers[path.suffix.lower()](draft, header, rows)
         flush(draft)
 
 
@@ -59,9 +64,29 @@ def as_records(header: Sequence[str], rows: Iterable[Cells]) -> Iterable[dict[st
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(
-        value, ensure_ascii=False, default=lambda each: (float if isinstance(each, Decimal) else str)(each)
-    )
+    return json.dumps(value, ensure_ascii=False, default=_for_json)
+
+
+def _for_json(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return float(value) if isinstance(value, Decimal) else str(value)
+
+
+def _write_parquet(path: Path, header: Sequence[str], rows: Iterable[Cells]) -> None:
+    (titles,) = as_records(header, [header])
+    columns = [_arrow_column([None if cell is ABSENT else cell for cell in cells]) for cells in zip(*rows, strict=True)]
+    pq.write_table(pa.table(columns, names=list(titles)), path)
+
+
+def _arrow_column(cells: list[Any]) -> pa.Array:
+    """A column whose cells are of several types becomes text."""
+    try:
+        return pa.array(cells)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return pa.array(
+            None if cell is None else str(_flat(cell)).encode(errors="backslashreplace").decode() for cell in cells
+        )
 
 
 def _write_json_lines(path: Path, header: Sequence[str], rows: Iterable[Cells]) -> None:

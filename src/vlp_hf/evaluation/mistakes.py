@@ -12,6 +12,7 @@ import jinja2
 
 from vlp_hf.data.image_ids import own_id
 from vlp_hf.data.spreadsheets import write_table
+from vlp_hf.evaluation.classifications import ValuePredictions
 from vlp_hf.evaluation.predictions import GradedRow, LabelPredictions, Scores
 from vlp_hf.processing.images import read_image
 from vlp_hf.utils.writing import write_whole
@@ -19,6 +20,13 @@ from vlp_hf.utils.writing import write_whole
 _NUM_CONFUSIONS = 15
 _NUM_MISTAKES = 48
 _MAX_OF_ONE_CONFUSION = 4  # so that one habit of the model does not fill the page
+_TITLES = {
+    "map": "mean average precision",
+    "macro_f1": "macro F1",
+    "auroc": "AUROC",
+    "mae": "mean absolute error",
+    "pearson": "correlation",
+}
 _THUMBNAIL_SIZE = (384, 384)
 
 
@@ -30,8 +38,12 @@ def write_predictions(path: Path, choices: LabelPredictions) -> None:
         grade = [row.accuracy > 0, row.accuracy] if row.references else [None, None]
         return [row.id, images, row.text, _joined(row.references), row.prediction, row.score, *grade]
 
-    header = [*choices.titles, "prediction", "score", "correct", "accuracy"]
-    write_table(path, header, map(cells, choices.graded_rows()))
+    graded = choices.graded_rows()
+    if isinstance(choices, ValuePredictions):
+        rows = ([*cells(row)[:4], row.score, error] for row, error in zip(graded, choices.errors(), strict=True))
+        write_table(path, [*choices.header, "prediction", "error"], rows)
+    else:
+        write_table(path, [*choices.header, "prediction", "score", "correct", "accuracy"], map(cells, graded))
 
 
 def _joined(values: list[str]) -> Any:
@@ -42,6 +54,9 @@ def write_report(path: Path, choices: LabelPredictions, scores: Scores, model: s
     """One HTML page, which holds its own pictures: the commonest confusions, and the most confident mistakes."""
     rows = choices.graded_rows()
     mistakes = sorted((row for row in rows if row.accuracy == 0), key=lambda row: -row.score)
+    if isinstance(choices, ValuePredictions):
+        by_error = sorted(zip(rows, choices.errors(), strict=True), key=lambda pair: -abs(pair[1] or 0))
+        mistakes = [row for row, _ in by_error]
     expected = _expected_answers(rows, choices.key)
     totals = Counter(map(expected, rows))
     confusions = Counter((expected(row), row.prediction) for row in mistakes)
@@ -58,6 +73,7 @@ def write_report(path: Path, choices: LabelPredictions, scores: Scores, model: s
         model=model,
         data=data,
         scores=scores,
+        titles=_TITLES,
         num_mistakes=len(mistakes),
         confusions=confusions.most_common(_NUM_CONFUSIONS),
         totals=totals,

@@ -37,7 +37,7 @@ def predict_reasoning(
     model: TaskModel, processor: FusionProcessor, rows: Rows, options: Evaluation
 ) -> ReasoningPredictions:
     collator = VisualReasoningCollator(processor, model.config)
-    batches = _map_batches(lambda _, output: output.logits.float().cpu(), model, collator, rows, options)
+    batches = map_batches(lambda _, output: output.logits.float().cpu(), model, collator, rows, options)
     scores, verdicts = torch.cat(batches).softmax(1).max(1)
     labels = ["False", "True"]
     return ReasoningPredictions(rows, labels, [labels[verdict] for verdict in verdicts.tolist()], scores.tolist())
@@ -75,7 +75,7 @@ def _mean_losses(model: TaskModel, collator: Collator, rows: Rows, options: Eval
 
     totals: dict[str, float] = defaultdict(float)
     counts = Counter[str]()
-    for measured in _map_batches(measure, model, collator, rows, options):
+    for measured in map_batches(measure, model, collator, rows, options):
         for name, (mean, count) in measured.items():
             totals[name] += mean * count
             counts[name] += count
@@ -84,8 +84,12 @@ def _mean_losses(model: TaskModel, collator: Collator, rows: Rows, options: Eval
 
 
 @torch.no_grad()
-def _map_batches(
-    read: Callable[[dict[str, Tensor], Any], Any], model: TaskModel, collator: Collator, rows: Rows, options: Evaluation
+def map_batches(
+    read: Callable[[dict[str, Tensor], Any], Any],
+    model: TaskModel,
+    collator: Callable[[list[Any]], dict[str, Tensor]],
+    rows: Rows,
+    options: Evaluation,
 ) -> list[Any]:
     """`read(batch, output)` for each batch. A batch's draws depend on its place alone."""
 

@@ -65,7 +65,7 @@ class LabelPredictions(Predictions):
     choices: list[str]
     choice_scores: list[float]
 
-    titles: ClassVar[tuple[str, str, str, str]]  # the columns of a row's id, images, text and references
+    titles: ClassVar[tuple[str, str, str]]  # the columns of a row's id, text and references
 
     @property
     def key(self) -> Callable[[str], str]:
@@ -86,9 +86,14 @@ class LabelPredictions(Predictions):
         majority = max(typed, key=lambda answer: (counts[self.key(answer)], typed[answer]))
         return {"majority_answer": majority, "majority_accuracy": fmean(self.accuracies([majority] * len(self.rows)))}
 
+    @property
+    def header(self) -> list[str]:
+        """The titles of a row's id, images, text and references."""
+        return [self.titles[0], "images" if "images" in self.rows.dataset.column_names else "image", *self.titles[1:]]
+
     def graded_rows(self) -> list[GradedRow]:
-        ids, images, texts = map(self.rows.column, self.titles[:3])
-        if self.titles[1] == "image":
+        ids, images, texts = map(self.rows.column, self.header[:3])
+        if self.header[1] == "image":
             images, image_ids = [[image] for image in images], [[each] for each in self.rows.image_ids()]
         else:
             image_ids = list(map(list, self.rows.image_ids()))
@@ -98,7 +103,7 @@ class LabelPredictions(Predictions):
 
 @dataclass
 class AnswerPredictions(LabelPredictions):
-    titles = ("question_id", "image", "question", "answers")
+    titles = ("question_id", "question", "answers")
 
     @property
     def has_references(self) -> bool:
@@ -143,7 +148,7 @@ class AnswerPredictions(LabelPredictions):
 
 @dataclass
 class ReasoningPredictions(LabelPredictions):
-    titles = ("identifier", "images", "statement", "label")
+    titles = ("identifier", "statement", "label")
 
     def references(self) -> list[list[str]]:
         return [[self.labels[label]] for label in self.rows.column("label")]

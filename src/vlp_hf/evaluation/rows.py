@@ -19,7 +19,7 @@ from transformers import PreTrainedConfig, ProcessorMixin
 from vlp_hf.data import hold_out, load_dataset, undecoded
 from vlp_hf.data.image_ids import own_id
 from vlp_hf.data.regions.store import RegionStore, extract_regions
-from vlp_hf.data.schema import column_values
+from vlp_hf.data.schema import TEXT_COLUMNS, column_values
 from vlp_hf.data.splits import MissingSplit, standard_name
 from vlp_hf.errors import InputError
 from vlp_hf.processing.images import UnreadableImage, read_image
@@ -196,7 +196,7 @@ def counting_truncation(rows: Any, processor: ProcessorMixin, config: PreTrained
     """Says once how many rows lose the end of their text, in place of a warning for each batch, and yields that."""
     count = 0
     if isinstance(rows, Rows) and isinstance(processor, FusionProcessor):
-        column = next(name for name in ("question", "statement", "caption") if name in rows.dataset.column_names)
+        column = next(name for name in TEXT_COLUMNS if name in rows.dataset.column_names)
         max_length = processor.max_length_for(config)
         count = processor.count_truncated(column_values(rows.dataset, column), max_length)
     if not count:

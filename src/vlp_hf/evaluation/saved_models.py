@@ -63,7 +63,7 @@ def evaluate(
         raise InputError(f"{name_or_path} has no head to evaluate. Fine-tune it first.")
     require_choice("task", task, TASKS)
     if (predictions or report) and not TASKS[task].grades_rows:
-        graded = " and ".join(each.name for each in TASKS.values() if each.grades_rows)
+        graded = ", ".join(each.name for each in TASKS.values() if each.grades_rows)
         raise InputError(f"--predictions and --report are for {graded}, whose rows are right or wrong.")
     if zoo.task_of(checkpoint) == "detection":
         if submission is not None or optimize or task != "detection":
@@ -87,8 +87,9 @@ def evaluate(
     rows = with_regions(Rows(dataset).of_first_images(max_images), processor, None, model.device)
     if predictions is not None:
         require_room(Path(predictions), len(rows))
-    if report is not None and task == "vqa" and not any(rows.column("answers")):
-        raise InputError("These rows have no answers, so there are no mistakes to report. Use --predictions.")
+    targets = {"answers", "labels"}.intersection(rows.dataset.column_names)
+    if report is not None and any(not any(rows.column(name)) for name in targets):
+        raise InputError("These rows have no answers or labels, so there are no mistakes to report. Use --predictions.")
     with remembering_features(), counting_truncation(rows, processor, model.config) as truncated:
         predicted = TASKS[task].predict(model, processor, rows, options)
         misled = TASKS[task].predict(model, processor, rows.with_wrong_images(), options) if wrong_images else None

@@ -85,6 +85,8 @@ def _use(model: PreTrainedModel, processor: Processor | None, task: Task | None,
     untrained_objective = model.task == "pretraining" and not model.config.mlm_weight
     if task and not model.untrained_weights and not untrained_objective:
         pipeline, arguments = task.example
+        if model.num_images > 1:
+            arguments = arguments.replace("image", f"[image] * {model.num_images}", 1)
         lines += [f'pipe = vlp_hf.pipeline("{pipeline}", model=name)', f"print(pipe({arguments}))"]
     else:
         lines += [

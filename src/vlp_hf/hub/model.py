@@ -37,6 +37,11 @@ class HubModel:
     card_file: Path | None = None  # the card of the folder that these weights last came from or went to
 
     @property
+    def num_images(self) -> int:
+        """How many images go into one prediction."""
+        return 1
+
+    @property
     def untrained_weights(self) -> frozenset[str]:
         """The weights that the checkpoint lacked, for as long as none of them has changed."""
         start = self._random_start

@@ -9,6 +9,7 @@ from vlp_hf.metrics.attribute_accuracy import AttributeAccuracy
 from vlp_hf.metrics.bleu import Bleu
 from vlp_hf.metrics.box_map import BoxMap
 from vlp_hf.metrics.cider_d import CiderD
+from vlp_hf.metrics.classification import MultiLabel, Regression, SingleLabel
 from vlp_hf.metrics.nlvr2 import Nlvr2
 from vlp_hf.metrics.retrieval_recall import RetrievalRecall
 from vlp_hf.metrics.vqa_accuracy import VqaAccuracy
@@ -16,6 +17,9 @@ from vlp_hf.metrics.vqa_accuracy import VqaAccuracy
 _METRICS = {
     "vqa_accuracy": VqaAccuracy,
     "nlvr2": Nlvr2,
+    "single_label_classification": SingleLabel,
+    "multi_label_classification": MultiLabel,
+    "regression": Regression,
     "retrieval_recall": RetrievalRecall,
     "bleu": Bleu,
     "cider_d": CiderD,
@@ -28,7 +32,8 @@ def load(name: str, **options: Any) -> evaluate.Metric:
     """The metric of this name.
 
     Args:
-        name: `vqa_accuracy`, `nlvr2`, `retrieval_recall`, `bleu`, `cider_d`, `box_map` or `attribute_accuracy`.
+        name: `vqa_accuracy`, `nlvr2`, `retrieval_recall`, `bleu`, `cider_d`, `box_map`, `attribute_accuracy`, or a
+            `problem_type`: `single_label_classification`, `multi_label_classification` or `regression`.
         **options: those of `evaluate.Metric`, such as `num_process`.
 
     Examples:

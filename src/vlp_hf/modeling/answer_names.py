@@ -1,6 +1,7 @@
 """What a VQA head knows of its answers from their names: their words, and how well they fit each part of an image."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,13 @@ _FIRST_GATE = 0.25  # how far a fit is trusted before training
 _TAG_SCALE = 0.5
 
 
+class Described(NamedTuple):
+    """Answers, as their names describe them."""
+
+    words: Tensor  # (answers, hidden), from the model's own word embeddings
+    names: Tensor  # (answers, aligned): times a token's aligned features, one logit for each aligned network
+
+
 class AnswerNames(nn.Module):
     """Terms for each answer's logit that all answers share the weights of, so that a rare one is learnt too.
 
@@ -27,8 +35,8 @@ class AnswerNames(nn.Module):
     """
 
     counts: Tensor  # (answers,): how often each was right in training
-    words: Tensor  # (answers, hidden), from the model's own word embeddings
-    names: Tensor  # (answers, aligned): times a token's aligned features, one logit for each aligned network
+    words: Tensor
+    names: Tensor
 
     def __init__(self, config: FusionConfig, width: int) -> None:
         super().__init__()
@@ -52,12 +60,9 @@ class AnswerNames(nn.Module):
         return self.training and self.word_query.weight.requires_grad
 
     @torch.no_grad()
-    def remember(self, words: Tensor, names: list[Tensor]) -> None:
-        """Keep each answer's mean word embedding, and its name as each aligned network embeds it."""
-        distinctive = words - words.mean(0) if len(words) > 1 else words
-        self.words.copy_(F.rms_norm(distinctive.float(), words.shape[1:]))
-        if names:
-            self.names.copy_(torch.cat(names, 1))
+    def remember(self, answers: Described) -> None:
+        self.words.copy_(answers.words)
+        self.names.copy_(answers.names)
 
     @torch.no_grad()
     def count(self, labels: Tensor) -> None:
@@ -69,15 +74,27 @@ class AnswerNames(nn.Module):
         """Add to each token the words of the answers that fit it, so that a question's words can find it."""
         if not self.sizes or visual.aligned is None:
             return visual
-        tags = (self._fits(visual.aligned).softmax(-1).to(self.words.dtype) @ self.words).sum(2)
+        tags = (self._fits(visual.aligned, self.names).softmax(-1).to(self.words.dtype) @ self.words).sum(2)
         untagged = visual.embeds.shape[1] - tags.shape[1]
         return replace(visual, embeds=visual.embeds + F.pad(tags * _TAG_SCALE, (0, 0, 0, untagged)))
 
-    def forward(self, question: Tensor, visual: VisualTokens, image_index: Tensor, states: Tensor | None) -> Tensor:
-        """Logits `(batch, answers)`, from each question's vector and the encoder's `states` at its visual tokens."""
-        counts = self.counts.float() + 0.5
-        prior = (counts / counts.sum()).log()
-        logits = prior + self.word_query(question) @ self.words.T * self.words.shape[1] ** -0.5
+    def forward(
+        self,
+        question: Tensor,
+        visual: VisualTokens,
+        image_index: Tensor,
+        states: Tensor | None,
+        unseen: Described | None = None,
+    ) -> Tensor:
+        """Logits `(batch, answers)`, from each question's vector and the encoder's `states` at its visual tokens.
+
+        Those of any `unseen` answers follow the others.
+        """
+        words, names, counts = self.words, self.names, self.counts.float() + 0.5
+        if unseen is not None:
+            words, names = torch.cat([words, unseen.words.to(words)]), torch.cat([names, unseen.names.to(names)])
+        prior = (F.pad(counts, (0, len(words) - len(counts)), value=0.5) / counts.sum()).log()
+        logits = prior + self.word_query(question) @ words.T * words.shape[1] ** -0.5
         if not self.sizes or visual.aligned is None:
             return logits
 
@@ -85,7 +102,7 @@ class AnswerNames(nn.Module):
         mask = visual.mask[:, : aligned.shape[1]].to(aligned.device)
         if self.is_learning:
             self.moments.update(aligned, mask, visual.num_global)
-        fits = take_rows(self._fits(self.moments.centre(aligned, visual.num_global)), image_index)
+        fits = take_rows(self._fits(self.moments.centre(aligned, visual.num_global), names), image_index)
         real = take_rows(mask, image_index)
         readings = [_of_whole(fits, real, visual.num_global), _of_best(fits, real)]
         if self.pointer is not None and states is not None:
@@ -94,11 +111,11 @@ class AnswerNames(nn.Module):
         gates = _FIRST_GATE + self.gates(question).float()
         return logits + (gates[:, :, None] * torch.cat(readings, 1)).sum(1)
 
-    def _fits(self, aligned: Tensor) -> Tensor:
+    def _fits(self, aligned: Tensor, names: Tensor) -> Tensor:
         """`(images, visual, networks, answers)`"""
         features = aligned.to(self.names.dtype).split(self.sizes, -1)
-        names = self.names.split(self.sizes, -1)
-        return torch.stack([part @ name.T for part, name in zip(features, names, strict=True)], 2).float()
+        pairs = zip(features, names.split(self.sizes, -1), strict=True)
+        return torch.stack([part @ name.T for part, name in pairs], 2).float()
 
 
 def _of_whole(fits: Tensor, real: Tensor, num_global: int) -> Tensor:

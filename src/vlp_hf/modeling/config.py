@@ -70,7 +70,13 @@ class FusionConfig(PreTrainedConfig):
     classifier_dropout: float = 0.0
     answer_loss: Literal["sigmoid", "softmax"] = "sigmoid"
     answers_by_name: bool = False  # whether the VQA head reads its answers' names
-    num_images: int = 2
+    num_images: int = 2  # in reasoning
+
+    # Classification
+    images_per_text: int = 1
+    class_weights: list[float] | None = None  # in the loss; with several labels a row, each weighs its positives
+    target_mean: float = 0.0  # in regression, the head learns targets less this, and over `target_std`
+    target_std: float = 1.0
 
     # Retrieval
     num_rank_classes: int = 1  # 1 scores candidates against one another; 2 classifies each pair

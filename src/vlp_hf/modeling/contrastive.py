@@ -42,9 +42,7 @@ class Contrast:
 
     loss: Tensor
     logits: Tensor  # (batch, batch), for image i and caption j
-    negative_logits: (
-        Tensor  # (batch, batch): the log-odds of drawing caption j as a negative for image i; -inf if it is true
-    )
+    negative_logits: Tensor  # (batch, batch): of drawing caption j as a negative for image i; -inf if it is true
 
 
 class EmbeddingHead(nn.Module):

@@ -13,7 +13,7 @@ from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import TextEmbeddings, VisualTokens
 from vlp_hf.modeling.encoder import Encoder
 from vlp_hf.modeling.feature_cache import CachingModule
-from vlp_hf.modeling.packing import take_rows
+from vlp_hf.modeling.packing import take_rows, to_device_of
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.modeling.speedups.linear import Linear
 from vlp_hf.modeling.towers import TextTower
@@ -135,6 +135,19 @@ class FusionModel(FusionPreTrainedModel):
             merge_from=text.shape[1] + visual.num_global,
         )
         return FusionOutput(**encoded, pooler_output=self.pooler(encoded.last_hidden_state[:, 0]).tanh())
+
+    def get_pair_features(self, **inputs: Any) -> Tensor:
+        """A vector `(batch, hidden)` for each pair in the processor's output: the mean of its text's outputs."""
+        return mean_of_text(self(**inputs), inputs["attention_mask"], inputs.get("token_type_ids"))
+
+
+def mean_of_text(encoded: FusionOutput, attention_mask: Tensor, token_type_ids: Tensor | None) -> Tensor:
+    """The mean output `(batch, hidden)` over each text's tokens, without its tags and padding."""
+    words = encoded.last_hidden_state[:, : attention_mask.shape[1]]
+    mask = to_device_of(attention_mask, words)
+    if token_type_ids is not None:
+        mask = mask * (token_type_ids == 0)
+    return (words * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
 
 
 def pair_up(visual: VisualTokens, image_index: Tensor | None, num_texts: int) -> VisualTokens:

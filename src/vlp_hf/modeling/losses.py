@@ -7,31 +7,51 @@ from torch.nn import functional as F
 IGNORE = -100
 
 
-def classification_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Cross-entropy of `logits` `(..., classes)` over the `labels` `(...)` that are not -100.
+def classification_loss(
+    logits: Tensor, labels: Tensor, smoothing: float = 0.0, weights: Tensor | None = None
+) -> Tensor:
+    """Cross-entropy of `logits` `(..., classes)` over the `labels` `(...)` that are not -100, each times its weight.
 
     The share `smoothing` of each target is spread evenly over the classes whose logit is finite.
     """
     logits, labels = logits.flatten(0, -2).float(), labels.flatten()
-    total = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="sum")
+    losses = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="none")
     if smoothing:
         possible = logits.isfinite()
         spread = -logits.log_softmax(1).masked_fill(~possible, 0).sum(1) / possible.sum(1)
-        total = (1 - smoothing) * total + smoothing * (spread * (labels != IGNORE)).sum()
-    return total / (labels != IGNORE).sum().clamp(min=1)
+        losses = (1 - smoothing) * losses + smoothing * spread * (labels != IGNORE)
+    if weights is not None:
+        losses = losses * weights.flatten()
+    return losses.sum() / (labels != IGNORE).sum().clamp(min=1)
 
 
-def answer_loss(logits: Tensor, labels: Tensor, kind: str = "sigmoid", smoothing: float = 0.0) -> Tensor:
+def multi_label_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0, weights: Tensor | None = None) -> Tensor:
+    """Binary cross-entropy for `labels` `(batch, labels)` of 0 and 1. `weights` `(labels,)` weigh the positives."""
+    targets = labels.float() * (1 - smoothing) + smoothing / 2
+    losses = F.binary_cross_entropy_with_logits(logits.float(), targets, pos_weight=weights, reduction="none")
+    return losses.masked_fill(labels == IGNORE, 0).sum() / (labels != IGNORE).sum().clamp(min=1)
+
+
+def regression_loss(values: Tensor, targets: Tensor, unit: float = 1.0) -> Tensor:
+    """The mean squared error, measured in `unit`s."""
+    return F.mse_loss(values.float() / unit, targets.float() / unit)
+
+
+def answer_loss(
+    logits: Tensor, labels: Tensor, kind: str = "sigmoid", smoothing: float = 0.0, choice_mask: Tensor | None = None
+) -> Tensor:
     """VQA's loss on soft scores `(batch, answers)` or answer ids `(batch,)`, summed over answers.
 
     "sigmoid" is binary cross-entropy per answer. "softmax" is the KL divergence, which for one right answer is
-    cross-entropy. The share `smoothing` of the targets is spread evenly over the answers.
+    cross-entropy. The share `smoothing` of the targets is spread evenly over the answers, or over those that
+    `choice_mask` `(batch, answers)` offers.
     """
-    scored = labels != IGNORE
+    offered = torch.ones_like(logits, dtype=torch.bool) if choice_mask is None else choice_mask
     if labels.ndim == 1:
-        logits, labels = logits[scored], F.one_hot(labels[scored], logits.shape[-1])
+        scored = labels != IGNORE
+        logits, offered, labels = logits[scored], offered[scored], F.one_hot(labels[scored], logits.shape[-1])
     if smoothing:
-        labels = labels * (1 - smoothing) + smoothing / logits.shape[-1]
+        labels = labels * (1 - smoothing) + smoothing * offered / offered.sum(1, keepdim=True)
     if kind == "sigmoid":
         total = F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="sum")
     else:

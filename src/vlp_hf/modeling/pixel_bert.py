@@ -248,6 +248,10 @@ class PixelBertForQuestionAnswering(PixelBertPreTrainedModel, tasks.ForQuestionA
     """Pixel-BERT for visual question answering."""
 
 
+class PixelBertForClassification(PixelBertPreTrainedModel, tasks.ForClassification):
+    """Pixel-BERT for classes, labels or scores of a text with its images."""
+
+
 class PixelBertForVisualReasoning(PixelBertPreTrainedModel, tasks.ForVisualReasoning):
     """Pixel-BERT for statements about several images."""
 

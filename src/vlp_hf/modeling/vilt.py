@@ -136,6 +136,10 @@ class ViLTForQuestionAnswering(ViLTPreTrainedModel, tasks.ForQuestionAnswering):
     """ViLT for visual question answering."""
 
 
+class ViLTForClassification(ViLTPreTrainedModel, tasks.ForClassification):
+    """ViLT for classes, labels or scores of a text with its images."""
+
+
 class ViLTForVisualReasoning(ViLTPreTrainedModel, tasks.ForVisualReasoning):
     """ViLT for statements about several images."""
 

@@ -117,6 +117,10 @@ class VinVLForQuestionAnswering(VinVLPreTrainedModel, tasks.ForQuestionAnswering
     """VinVL for visual question answering."""
 
 
+class VinVLForClassification(VinVLPreTrainedModel, tasks.ForClassification):
+    """VinVL for classes, labels or scores of a text with its images."""
+
+
 class VinVLForVisualReasoning(VinVLPreTrainedModel, tasks.ForVisualReasoning):
     """VinVL for statements about several images."""
 

@@ -16,13 +16,14 @@ from vlp_hf.pipelines.base import BatchPipeline, FusionPipeline
 from vlp_hf.tasks import TASKS, pipeline_classes
 
 PIPELINES = pipeline_classes()
+_TRANSFORMERS_OWN = ("feature-extraction", "zero-shot-image-classification")  # there, they go on serving other models
 _ALIASES = {"vqa": "visual-question-answering"}
 
 
 def register_pipelines() -> None:
     """Make our tasks known to `transformers.pipeline`."""
     for task, pipeline_class in PIPELINES.items():
-        if issubclass(pipeline_class, FusionPipeline):
+        if issubclass(pipeline_class, FusionPipeline) and task not in _TRANSFORMERS_OWN:
             name = default_model(task)
             default = name and {"model": (name, "main")}
             PIPELINE_REGISTRY.register_pipeline(task, pipeline_class, pipeline_class, default, "multimodal")

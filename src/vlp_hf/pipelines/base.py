@@ -3,7 +3,7 @@
 import inspect
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -21,6 +21,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.modeling.speedups import optimized
 from vlp_hf.pipelines.inputs import Item, fetched, items_of
+from vlp_hf.utils.progress import progress
 
 # What `transformers.pipeline` passes on after it has used them.
 _SPENT_OPTIONS = ("local_files_only", "trust_remote_code")
@@ -36,10 +37,10 @@ class BatchPipeline(Pipeline):
     values, and a single one beside it serves them all. Lists give a list, and other iterables give an iterator.
     """
 
-    fields: ClassVar[tuple[str, ...]] = ("image",)  # the image's, then the text's if there is one
+    fields: tuple[str, ...] = ("image",)  # the image's, then the text's if there is one
     model_task: ClassVar[str]
-    ranks_labels: ClassVar[bool] = False  # whether a result lists alternatives, of which one is the answer
     ranks_images: ClassVar[bool] = False  # whether a call searches many images for each text
+    gives_vectors: ClassVar[bool] = False  # whether a result is an embedding, of any of the fields
     default_batch_size: ClassVar[int] = 8
     more_options: ClassVar[tuple[str, ...]] = ()  # those that `_forward` takes as `**options`
 
@@ -55,7 +56,7 @@ class BatchPipeline(Pipeline):
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
         for_preprocess, for_forward = _options_of(self.preprocess), [*_options_of(self._forward), *self.more_options]
-        known = [*for_preprocess, *for_forward]
+        known = list(dict.fromkeys([*for_preprocess, *for_forward]))
         if unknown := options.keys() - known:
             raise InputError(
                 f"This pipeline takes {', '.join([*self.fields, 'batch_size', *known])}, not {min(unknown)}."
@@ -65,9 +66,8 @@ class BatchPipeline(Pipeline):
         preprocessing = {name: options.pop(name) for name in for_preprocess if name in options}
         return preprocessing, options, {}
 
-    def set_default(self, option: str, value: object) -> None:
-        """Give an option of `_forward` this value in every call, unless the pipeline was made with another."""
-        self._forward_params.setdefault(option, value)
+    def keep_answers_only(self) -> None:
+        """Leave the runners-up out of each result, unless the pipeline was made with a number of them."""
 
     def __call__(self, *args: Any, batch_size: int | None = None, num_workers: int | None = None, **kwargs: Any) -> Any:
         if len(args) > len(self.fields):
@@ -81,7 +81,13 @@ class BatchPipeline(Pipeline):
         _require_count("batch_size", size)
         items, many = items_of(given, self.fields[0])
         results = self._run(iter(items), size, self._count_workers(num_workers), preprocess, forward)
-        return next(results) if not many else list(results) if isinstance(items, list) else results
+        if not many:
+            return next(results)
+        return self.collect(progress(results, "Predicting", len(items))) if isinstance(items, list) else results
+
+    def collect(self, results: Iterable[Any]) -> Any:
+        """The results of a list of inputs."""
+        return list(results)
 
     def _count_workers(self, asked: int | None) -> int:
         # Decoding overlaps an accelerator's work. On a CPU it would only take cores from the model.
@@ -104,15 +110,16 @@ class BatchPipeline(Pipeline):
 
     def columns(self, items: Sequence[Item]) -> list[list[Any]]:
         """One list for each of the `fields`."""
-        images, *texts = ([self._value(item, name) for item in items] for name in self.fields)
+        images, *texts = ([self.value(item, name) for item in items] for name in self.fields)
         return [fetched(images), *texts]
 
-    def _value(self, item: Item, field: str) -> Any:
-        """A data set's text column serves under any of its names."""
-        for name in (field, *(_TEXT_FIELDS if field in _TEXT_FIELDS else ())):
-            if item.get(name) is not None:
-                return item[name]
-        raise InputError(f"Each input needs {' and '.join(self.fields)}; one lacks {field}.")
+    def value(self, item: Item, field: str) -> Any:
+        if not self.has_value(item, field):
+            raise InputError(f"Each input needs {' and '.join(self.fields)}; one lacks {field}.")
+        return next(item[name] for name in _names_of(field) if item.get(name) is not None)
+
+    def has_value(self, item: Item, field: str) -> bool:
+        return any(item.get(name) is not None for name in _names_of(field))
 
     def postprocess(self, model_outputs: Any) -> Any:
         return model_outputs
@@ -140,11 +147,9 @@ class FusionPipeline(BatchPipeline):
             raise InputError(
                 f"This pipeline needs a vlp_hf model with a {self.model_task} head, not {type(model).__name__}."
             )
-        if model.task == "pretraining" and not getattr(model.config, f"{self.objective}_weight"):
-            raise InputError(f"This model was pretrained with {self.objective}_weight 0. Fine-tune it first.")
         if part := next((name for name in _PROCESSOR_PARTS if kwargs.get(name) is not None), None):
             raise InputError(f"This pipeline takes no {part} of its own. Pass a processor that holds it.")
-        zoo.require_trained(model)
+        self.require_trained(model)
         if isinstance(processor, str | PathLike):
             processor = zoo.APPROACHES[model.config.model_type].processor_class.from_pretrained(processor)
         if (processor := processor or model.find_processor()) is None:
@@ -154,8 +159,13 @@ class FusionPipeline(BatchPipeline):
         if processor.region_source is not None:
             processor.region_source.to(self.device)
 
+    def require_trained(self, model: PreTrainedModel) -> None:
+        if model.task == "pretraining" and not getattr(model.config, f"{self.objective}_weight"):
+            raise InputError(f"This model was pretrained with {self.objective}_weight 0. Fine-tune it first.")
+        zoo.require_trained(model)
+
     @classmethod
-    def model_tasks(cls) -> list[str]:
+    def model_tasks(cls) -> list[str | None]:
         return [cls.model_task, *(["pretraining"] if cls.objective else [])]
 
     @classmethod
@@ -205,6 +215,18 @@ class FusionPipeline(BatchPipeline):
             [{key: self.model.config.id2label[index], "score": score} for index, score in zip(*row, strict=True)]
             for row in zip(best.tolist(), scores.gather(1, best).tolist(), strict=True)
         ]
+
+
+class RankedAnswers(FusionPipeline):
+    """A pipeline whose result lists alternatives, of which the first is the answer."""
+
+    def keep_answers_only(self) -> None:
+        self._forward_params.setdefault("top_k", 1)
+
+
+def _names_of(field: str) -> tuple[str, ...]:
+    """A data set's text column serves under any of its names."""
+    return (field, *_TEXT_FIELDS) if field in _TEXT_FIELDS else (field,)
 
 
 def _map_ahead(prepare: Callable[[Any], Any], batches: Iterator[Any], num_workers: int) -> Iterator[Any]:

@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from vlp_hf.errors import InputError
-from vlp_hf.pipelines.base import FusionPipeline
+from vlp_hf.pipelines.base import RankedAnswers
 
 
-class VisualFillMaskPipeline(FusionPipeline):
+class VisualFillMaskPipeline(RankedAnswers):
     """`pipe(image=, text="a [MASK] dog", top_k=5)` returns `[{"token_str", "token", "sequence", "score"}, ...]`.
 
     As in transformers' `fill-mask`, a text with several masks gives one such list for each.
@@ -17,7 +17,6 @@ class VisualFillMaskPipeline(FusionPipeline):
     model_task = "masked_lm"
     objective = "mlm"
     fields = ("image", "text")
-    ranks_labels = True
     reads_mask = True
     host_inputs = ()
 

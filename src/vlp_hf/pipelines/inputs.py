@@ -25,7 +25,11 @@ def items_of(given: dict[str, Any], image_field: str) -> tuple[Iterable[Item], b
     def item(row: dict[str, Any]) -> Item:
         fields = given | row
         first = fields.get(image_field)
-        return fields | dict(first) if isinstance(first, Mapping) and image_field in first else fields
+        return (
+            fields | {image_field: None} | dict(first)
+            if isinstance(first, Mapping) and (image_field in first or "text" in first)
+            else fields
+        )
 
     in_memory = all(isinstance(column, list | tuple) or hasattr(column, "ndim") for column in columns.values())
     return [item(row) for row in rows] if in_memory else map(item, rows), bool(columns)

@@ -34,6 +34,15 @@ class MatchingPipeline(FusionPipeline):
             )
         BatchPipeline.__init__(self, model, processor=processor, **kwargs)
 
+    def require_whole(self, texts: Sequence[str], truncation: bool, max_length: int | None) -> None:
+        """Refuse a text that a dual encoder would cut."""
+        if max_length is not None:
+            raise InputError("A dual encoder reads texts of one fixed length, so it takes no max_length.")
+        limit = self.model.config.get_text_config().max_position_embeddings
+        longest = max(map(len, self.processor.tokenizer(texts, split_special_tokens=True, verbose=False)["input_ids"]))
+        if longest > limit and not truncation:
+            raise InputError(f"A text has {longest} tokens, and does not fit in {limit}. Pass truncation=True.")
+
 
 class ImageTextMatchingPipeline(MatchingPipeline):
     """`pipe(image=, text=)` returns `{"score"}`: from 0 to 1, how well the text fits the image."""
@@ -44,13 +53,8 @@ class ImageTextMatchingPipeline(MatchingPipeline):
     def preprocess(self, items: Sequence[Item], truncation: bool = False, max_length: int | None = None) -> Any:
         if is_fusion_model(self.model):
             return super().preprocess(items, truncation, max_length)
-        if max_length is not None:
-            raise InputError("A dual encoder reads texts of one fixed length, so it takes no max_length.")
         images, texts = self.columns(items)
-        limit = self.model.config.get_text_config().max_position_embeddings
-        longest = max(map(len, self.processor.tokenizer(texts, split_special_tokens=True, verbose=False)["input_ids"]))
-        if longest > limit and not truncation:
-            raise InputError(f"A text has {longest} tokens, and does not fit in {limit}. Pass truncation=True.")
+        self.require_whole(texts, truncation, max_length)
         return images, texts
 
     def forward(self, inputs: Any, **options: Any) -> Any:

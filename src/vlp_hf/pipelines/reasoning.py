@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from vlp_hf.pipelines.base import FusionPipeline
+from vlp_hf.pipelines.base import RankedAnswers
 
 
-class VisualReasoningPipeline(FusionPipeline):
+class VisualReasoningPipeline(RankedAnswers):
     """`pipe(images=[left, right], statement=)` returns `[{"label", "score"}, ...]`, the likelier verdict first."""
 
     model_task = "reasoning"
     fields = ("images", "statement")
-    ranks_labels = True
 
     def _forward(self, inputs: Any, top_k: int = 2) -> list[list[dict[str, Any]]]:
         logits = self.model(**inputs).logits

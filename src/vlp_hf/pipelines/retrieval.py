@@ -17,7 +17,7 @@ from vlp_hf.pipelines.inputs import fetched, items_of
 from vlp_hf.pipelines.matching import MatchingPipeline
 from vlp_hf.processing.images import image_files
 from vlp_hf.processing.pixels import as_list
-from vlp_hf.search.embedders import Embedder, embedder_for
+from vlp_hf.search.embedders import Embedder, embedder_for, has_embeddings
 from vlp_hf.search.index import ImageIndex, readable
 from vlp_hf.search.reranking import DEFAULT_SHORTLIST, Shortlists, own_rerank_weight, refuse_reranking
 from vlp_hf.search.scoring import PairScorer, score_pairs
@@ -44,7 +44,7 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
         super().__init__(model, processor, **kwargs)
         if not is_fusion_model(self.model):
             refuse_reranking(retriever=retriever)
-        embeds = retriever is not None or not is_fusion_model(self.model) or self.model.contrastive_head is not None
+        embeds = retriever is not None or has_embeddings(self.model)
         self.embedder = embedder_for(self.model, self.processor, retriever) if embeds else None
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:

@@ -20,8 +20,8 @@ from vlp_hf.processing import masking
 from vlp_hf.processing.images import UnreadableImage
 from vlp_hf.processing.negatives import NegativePool, Row
 from vlp_hf.processing.processor import FusionProcessor
-from vlp_hf.processing.spelling import answer_key
-from vlp_hf.processing.targets import answers_in, as_plain, label_in
+from vlp_hf.processing.spelling import Spellings
+from vlp_hf.processing.targets import answers_in, as_plain, choices_in, label_in
 
 Batch = dict[str, Tensor]
 
@@ -30,7 +30,7 @@ _ANSWER_COLUMNS = ("answers", "answer")
 _TEXT_POLLUTED, _TAGS_POLLUTED = 1, 2
 
 
-def _column(row: Row, *names: str) -> Any:
+def column_of(row: Row, *names: str) -> Any:
     for name in names:
         if row.get(name) is not None:
             return row[name]
@@ -40,12 +40,12 @@ def _column(row: Row, *names: str) -> Any:
     )
 
 
-def _has(row: Row, *names: str) -> bool:
+def has_column(row: Row, *names: str) -> bool:
     return any(row.get(name) is not None for name in names)
 
 
 def text_of(row: Row) -> str:
-    return _column(row, *_TEXT_COLUMNS)
+    return column_of(row, *_TEXT_COLUMNS)
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Collator:
         return {name: tensor for name, tensor in batch.items() if not name.endswith("word_ids")}
 
     def collate(self, rows: Sequence[Row]) -> Batch:
-        return self.encode([_column(row, "image") for row in rows], [text_of(row) for row in rows])
+        return self.encode([column_of(row, "image") for row in rows], [text_of(row) for row in rows])
 
     def encode(self, images: Sequence[Any], texts: Sequence[str]) -> Batch:
         distinct, index = self.read_images(images)
@@ -117,7 +117,7 @@ class FalsePairCollator(Collator):
     def meet(self, rows: Sequence[Row]) -> list[tuple[Hashable, set[str]]]:
         """Each row's image key, and the texts that the batch knows to be true of that image."""
         for row in rows:
-            _column(row, "image")
+            column_of(row, "image")
         keys = self.negative_pool.meet(rows)
         truths: dict[Hashable, set[str]] = {key: set() for key in keys}
         for key, row in zip(keys, rows, strict=True):
@@ -147,7 +147,7 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
 
     def collate(self, rows: Sequence[Row]) -> Batch:
         config = self.config
-        images, index = self.read_images([_column(row, "image") for row in rows])
+        images, index = self.read_images([column_of(row, "image") for row in rows])
         true = [(text_of(row), self._tags(row, images[place])) for row, place in zip(rows, index, strict=True)]
         batch = self.processor.encode_images(images, index)
         if config.contrastive_weight:
@@ -176,7 +176,7 @@ class PreTrainingCollator(MaskedLMCollator, FalsePairCollator):
         return {name: tensor for name, tensor in encoded.items() if name != "tower_ids"}  # no objective reads them
 
     def _tags(self, row: Row, image: Any = None) -> str:
-        if _has(row, *_ANSWER_COLUMNS) and any(answers := answers_in(_column(row, *_ANSWER_COLUMNS))):
+        if has_column(row, *_ANSWER_COLUMNS) and any(answers := answers_in(column_of(row, *_ANSWER_COLUMNS))):
             return Counter(answers).most_common(1)[0][0]
         return self.processor.tags(self.processor.read([row["image"]])[0] if image is None else image)
 
@@ -208,39 +208,43 @@ class QuestionAnsweringCollator(Collator):
     """Scores each of the config's answers by a row's `answers` (or single `answer`).
 
     Of ten answers, one that 1, 2, 3 or more people gave scores 0.3, 0.6, 0.9 or 1; shorter lists count in proportion.
-    `answer_scores`, where a row has them, are used as they are. A batch without answers has no `labels`.
+    `answer_scores`, where a row has them, are used as they are. A batch without answers has no `labels`. A row with
+    `choices` is answered from those alone.
     """
 
     def collate(self, rows: Sequence[Row]) -> Batch:
-        if not any(_has(row, *_ANSWER_COLUMNS) for row in rows):
-            return super().collate(rows)
-        labels = torch.zeros(len(rows), self.config.num_labels)
-        for targets, row in zip(labels, rows, strict=True):
-            for answer, score in self._scores(row).items():
-                if answer in self._answer_ids:
-                    targets[self._answer_ids[answer]] = score
-        return super().collate(rows) | {"labels": labels}
+        batch = super().collate(rows)
+        if any(has_column(row, "choices") for row in rows):
+            batch["choice_mask"] = torch.stack([self._offered(row) for row in rows])
+        if any(has_column(row, *_ANSWER_COLUMNS) for row in rows):
+            batch["labels"] = torch.stack([self._targets(row) for row in rows])
+        return batch
 
     @cached_property
-    def _answer_ids(self) -> dict[str, int]:
+    def _spellings(self) -> Spellings:
         if "LABEL_0" in self.config.id2label.values():
             raise InputError("The model's answers have no names. Give it an id2label.")
-        return {answer: index for index, answer in self.config.id2label.items()}
+        return Spellings(self.config.id2label)
 
-    @cached_property
-    def _spellings(self) -> dict[str, str]:
-        return {answer_key(answer): answer for answer in reversed(self._answer_ids)}
+    def _targets(self, row: Row) -> Tensor:
+        ids = list(map(self._spellings.find, answers_in(column_of(row, *_ANSWER_COLUMNS))))
+        if given := as_plain(row.get("answer_scores")):
+            scores = dict(zip(ids, given, strict=True))
+        else:
+            scores = {index: min(3 * count / len(ids), 1) for index, count in Counter(ids).items()}
+        targets = torch.zeros(self.config.num_labels)
+        for index, score in scores.items():
+            if index is not None:
+                targets[index] = score
+        return targets
 
-    def _respelled(self, answer: str) -> str:
-        """The model's spelling of an answer: `Red.` teaches `red`, unless the model has both."""
-        return answer if answer in self._answer_ids else self._spellings.get(answer_key(answer), answer)
-
-    def _scores(self, row: Row) -> dict[str, float]:
-        answers = answers_in(_column(row, *_ANSWER_COLUMNS))
-        if scores := as_plain(row.get("answer_scores")):
-            return dict(zip(answers, scores, strict=True))
-        answers = list(map(self._respelled, answers))
-        return {answer: min(3 * count / len(answers), 1) for answer, count in Counter(answers).items()}
+    def _offered(self, row: Row) -> Tensor:
+        offered = torch.full((self.config.num_labels,), not has_column(row, "choices"))
+        for choice in choices_in(row["choices"]) if has_column(row, "choices") else ():
+            if (index := self._spellings.find(choice)) is None:
+                raise InputError(f"The choice {choice!r} is not among the model's answers. Add it to id2label.")
+            offered[index] = True
+        return offered
 
 
 @dataclass(kw_only=True)
@@ -248,10 +252,10 @@ class VisualReasoningCollator(Collator):
     """Takes rows with `images`, a `statement` and a `label`, which is 1 for true. Test rows may lack it."""
 
     def collate(self, rows: Sequence[Row]) -> Batch:
-        batch = self.encode([list(_column(row, "images")) for row in rows], [text_of(row) for row in rows])
-        if not any(_has(row, "label") for row in rows):
+        batch = self.encode([list(column_of(row, "images")) for row in rows], [text_of(row) for row in rows])
+        if not any(has_column(row, "label") for row in rows):
             return batch
-        labels = [label_in(_column(row, "label"), self.config.num_labels) for row in rows]
+        labels = [label_in(column_of(row, "label"), self.config.num_labels) for row in rows]
         return batch | {"labels": torch.tensor(labels)}
 
 
@@ -266,7 +270,7 @@ class RetrievalCollator(FalsePairCollator):
 
     def collate(self, rows: Sequence[Row]) -> Batch:
         if self.config.contrastive_weight:
-            distinct, index = self.read_images([_column(row, "image") for row in rows])
+            distinct, index = self.read_images([column_of(row, "image") for row in rows])
             batch = self.processor.encode_pairs(list(map(text_of, rows)), distinct, index, max_length=self.max_length)
             batch |= self.processor.encode_images(distinct, index) | self.contrastive_inputs(rows, distinct)
             return batch | {"labels": torch.ones_like(index)}

@@ -26,6 +26,14 @@ def answers_in(cell: Any) -> list[str]:
     raise InputError(f"An answer must be a text, a number or a record with the key answer, not {cell!r}.")
 
 
+def choices_in(cell: Any) -> list[str]:
+    """The choices of one multiple-choice question."""
+    choices = as_plain(cell)
+    if not isinstance(choices, list | tuple) or not choices or not all(isinstance(c, str | Number) for c in choices):
+        raise InputError(f"choices must be one question's list of texts, not {choices!r}.")
+    return list(map(str, choices))
+
+
 def label_in(cell: Any, num_labels: int) -> int:
     """A class's number, from itself or from true or false."""
     cell = as_plain(cell)

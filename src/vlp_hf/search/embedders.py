@@ -16,6 +16,7 @@ from vlp_hf.modeling.feature_cache import digest
 from vlp_hf.modeling.pretrained import is_fusion_model
 from vlp_hf.modeling.speedups.int8 import Int8Linear
 from vlp_hf.modeling.speedups.linear import use_faster_linear
+from vlp_hf.modeling.tasks.matching import Matcher
 from vlp_hf.processing.images import read_image
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.tokenizers import encode_for_dual_encoder
@@ -38,6 +39,7 @@ _LATER_FIELDS = (
     "dual_encoder_config",
     "feature_dropout_prob",
     "num_ranked_pairs",
+    *("images_per_text", "class_weights", "target_mean", "target_std"),
 )
 
 
@@ -108,6 +110,11 @@ class ClipEmbedder(Embedder):
         return _unit(self.model.get_image_features(**inputs.to(self.model.device, self.model.dtype)))
 
 
+def has_embeddings(model: PreTrainedModel) -> bool:
+    """Whether a model embeds texts and images apart."""
+    return not is_fusion_model(model) or (isinstance(model, Matcher) and model.contrastive_head is not None)
+
+
 def embedder_for(
     model: PreTrainedModel, processor: ProcessorMixin, retriever: str | PathLike[str] | None = None
 ) -> Embedder:
@@ -117,7 +124,7 @@ def embedder_for(
         return ClipEmbedder(clip.to(model.device), AutoProcessor.from_pretrained(retriever))
     if not is_fusion_model(model):
         return ClipEmbedder(model, processor)
-    if model.contrastive_head is None:
+    if not has_embeddings(model):
         raise InputError(
             "This model was trained without the contrastive objective. "
             "Name a CLIP-like retriever for the shortlist, such as google/siglip-base-patch16-224."

@@ -38,6 +38,7 @@ class DataSection(Section):
     answers: str | None = None  # a file with the answer list; by default it is built from the training rows
     fresh_answers: bool = False  # drop the answers that `model.checkpoint` knows and the training rows lack
     min_answer_count: pydantic.PositiveInt = 1
+    balance_classes: bool = False  # in classification, weigh each class by the inverse of its frequency
     cache_dir: str | None = None  # for regions and a frozen CNN's features
 
     @pydantic.model_validator(mode="after")

@@ -21,3 +21,4 @@ class Job:
     score: Callable[[PreTrainedModel, Rows], dict[str, float]] | None = None  # of the model, on `eval_dataset`
     sampler: Sampler | None = None
     max_unreadable: float = 0.0
+    main_score: str | None = None  # where the data chooses another than the task's

@@ -29,6 +29,8 @@ def train(recipe: Recipe) -> dict[str, Any]:
     folder.check()
     transformers.set_seed(args.seed)
     job = _prepare(recipe, args)
+    if job.main_score and args.metric_for_best_model and "metric_for_best_model" not in recipe.training:
+        args.metric_for_best_model = job.main_score
     with ExitStack() as locks:
 
         def claim() -> Path | None:

@@ -26,6 +26,7 @@ _NETWORKS = ("encoder", "dual_encoder", "word_embeddings")
 class NewModel(Section):
     """The arguments of `create`."""
 
+    approach: str | None = None
     encoder: str | None = None
     dual_encoder: str | None = None
     word_embeddings: str | None = None
@@ -35,13 +36,12 @@ class NewModel(Section):
 
 class ModelSection(NewModel):
     checkpoint: str | None = None  # a model to go on from; otherwise a new one is made
-    approach: str | None = None
     tokenizer: str | None = None  # "scenes" and "scenes_in_pieces" are made offline, for the drawn scenes
     new: NewModel = NewModel()  # what the other keys default to where there is no checkpoint
 
     @pydantic.model_validator(mode="after")
     def _has_one_start(self) -> Self:
-        if not (self.checkpoint or self.approach):
+        if not (self.checkpoint or self.approach or self.new.approach):
             raise ValueError("name a saved model in model.checkpoint, or an approach in model.approach.")
         if self.checkpoint and (name := next((name for name in _NETWORKS if getattr(self, name)), None)):
             raise ValueError(f"{name} starts a new model, and checkpoint goes on from a saved one. Set one to null.")
@@ -58,7 +58,7 @@ class ModelSection(NewModel):
             tokenizer = word_tokenizer(scenes.WORDS, _SCENE_PIECE_LENGTHS[tokenizer])
         if self.opened:
             return self._load(self.opened, task, tokenizer, labels)
-        return self._create(self.approach or "", task, tokenizer, labels)
+        return self._create(self.approach or self.new.approach or "", task, tokenizer, labels)
 
     def _load(self, checkpoint: Checkpoint, task: str, tokenizer: Any, labels: dict[str, Any]) -> Start:
         name = checkpoint.name

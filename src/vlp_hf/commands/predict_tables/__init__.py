@@ -10,15 +10,15 @@ import xxhash
 
 from vlp_hf.commands.predict_files import Row, chunk_size, in_chunks, predict_items, rank_gallery, report_errors
 from vlp_hf.commands.predict_tables.journal import Journal
-from vlp_hf.commands.predict_tables.predicted_table import PredictedTable
+from vlp_hf.commands.predict_tables.predicted_table import PredictedTable, as_vector
 from vlp_hf.commands.predict_tables.requests import Request, read_requests
 from vlp_hf.data.cache import stamp
-from vlp_hf.data.spreadsheets import require_new_file, require_room
+from vlp_hf.data.spreadsheets import TABLE_SUFFIXES, require_new_file, require_room
 from vlp_hf.pipelines.base import BatchPipeline
 from vlp_hf.processing.images import walk
 from vlp_hf.utils import ranks
 
-__all__ = ["PredictedTable", "predict_table"]
+__all__ = ["PredictedTable", "predict_table", "require_output"]
 
 
 def predict_table(
@@ -36,17 +36,21 @@ def predict_table(
         settings: what the pipeline was made with. Rows that a killed job answered with others are answered again.
     """
     if output is not None:
-        ranks.gather(lambda: require_new_file(output))
+        ranks.gather(lambda: require_output(pipe, output))
     header, rows, requests = read_requests(pipe, path, data_options or {})
     if output is not None:
         require_room(output, len(rows))
     journal = Journal(output) if output else None
-    table = PredictedTable(header, rows, _predict(pipe, requests, journal, settings or {}))
+    table = PredictedTable(header, rows, _predict(pipe, requests, journal, settings or {}), pipe.gives_vectors)
     report_errors(table.outcomes)
     if output and journal and ranks.rank() == 0:
         table.write(output)
         journal.remove()
     return table
+
+
+def require_output(pipe: BatchPipeline, output: Path) -> None:
+    require_new_file(output, (".parquet", ".jsonl") if pipe.gives_vectors else TABLE_SUFFIXES)
 
 
 def _predict(
@@ -77,8 +81,11 @@ def _predict(
             journal.add({key(request): outcome for request, outcome in pairs if "error" not in outcome})
         return [outcome or outcomes.pop(0) for outcome in known]
 
+    def answer_compactly(chunk: list[Request]) -> list[Row]:
+        return list(map(as_vector, answer(chunk))) if pipe.gives_vectors else answer(chunk)
+
     size = len(requests) if gallery else chunk_size(pipe)  # each call for retrieval may embed the whole gallery
-    return ranks.map_shares(lambda share: in_chunks(answer, list(share), size), requests)
+    return ranks.map_shares(lambda share: in_chunks(answer_compactly, list(share), size), requests)
 
 
 def _joined(results: list[Row]) -> Row:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from vlp_hf.commands.predict_files import Row, ranked
 from vlp_hf.data.readers.tables.formats import ABSENT, Cells
 from vlp_hf.data.spreadsheets import as_json, as_records, write_table
@@ -18,12 +20,13 @@ class PredictedTable:
     header: list[str]
     rows: list[Cells]
     outcomes: list[Row]
+    has_vectors: bool = False
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Row]) -> Self:
+    def from_rows(cls, rows: Sequence[Row], has_vectors: bool = False) -> Self:
         """From what `predict_files` gives."""
         header = [name for name in rows[0] if name not in ("predictions", "error")]
-        return cls(header, [[row[name] for name in header] for row in rows], list(rows))
+        return cls(header, [[row[name] for name in header] for row in rows], list(rows), has_vectors)
 
     @property
     def num_errors(self) -> int:
@@ -34,12 +37,13 @@ class PredictedTable:
         return [json.loads(as_json(record)) for record in as_records(*self._nested())]
 
     def write(self, path: Path) -> None:
-        write_table(path, *(self._nested() if path.suffix.lower() == ".jsonl" else self._flat()))
+        write_table(path, *(self._nested() if path.suffix.lower() == ".jsonl" or self.has_vectors else self._flat()))
 
     def _nested(self) -> tuple[list[str], Iterator[Cells]]:
         pairs = zip(self.rows, self.outcomes, strict=True)
-        rows = ([*cells, outcome.get("predictions", []), outcome.get("error", ABSENT)] for cells, outcome in pairs)
-        return self._header_with(["predictions", "error"]), rows
+        title, missing = ("embedding", None) if self.has_vectors else ("predictions", [])
+        rows = ([*cells, _result(outcome, missing), outcome.get("error", ABSENT)] for cells, outcome in pairs)
+        return self._header_with([title, "error"]), rows
 
     def _flat(self) -> tuple[list[str], Iterator[Cells]]:
         results = [ranked(outcome.get("predictions", [])) for outcome in self.outcomes]
@@ -58,3 +62,12 @@ class PredictedTable:
             return unused(f"model_{title}") if title in self.header else title
 
         return [*self.header, *map(unused, titles)]
+
+
+def as_vector(outcome: Row) -> Row:
+    """An outcome with its embedding as an array, which takes an eighth of a list's memory."""
+    return outcome if "error" in outcome else {"predictions": np.asarray(outcome["predictions"], np.float32)}
+
+
+def _result(outcome: Row, missing: list | None) -> object:
+    return missing if "error" in outcome else outcome["predictions"]

@@ -1,6 +1,6 @@
 """What each row of a table asks of a pipeline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from vlp_hf.data.readers.source import MALFORMED, Source
 from vlp_hf.data.readers.tables.cells import EmptyCell
 from vlp_hf.data.readers.tables.fields import Fields
 from vlp_hf.data.readers.tables.formats import ABSENT, READERS, Cells, Table, read_tables
-from vlp_hf.data.readers.tables.headers import fields_in
+from vlp_hf.data.readers.tables.headers import FIELDS, fields_in
 from vlp_hf.data.splits import name_splits
 from vlp_hf.errors import InputError
 from vlp_hf.evaluation.trained_rows import data_options_for
@@ -40,22 +40,36 @@ def read_requests(
         raise InputError(f"{path} is not a table. Name a CSV, TSV, JSON, JSON Lines, Parquet or .xlsx file.")
     options = data_options_for(pipe.model.name_or_path, path, given)
     defaults = Options.parse(options.pop("defaults"))
-    data_task = TASKS[pipe.model_task].data_task if len(pipe.fields) > 1 else "captions"  # which asks only for images
-    source = Source(path.absolute(), data_task, Options.parse(options), defaults)
-    names = ("image", "text") if pipe.ranks_images else pipe.fields
+    source = Source(path.absolute(), _data_task(pipe), Options.parse(options), defaults)
     with source.reporting():
         table = _only_table(source)
-        required = ["caption" if name == "text" else name for name in names]
-        fields = Fields(source, table, required, source.path.parent, source.files)
+        columns = _columns_to_read(pipe, source, table)
+        fields = Fields(source, table, list(columns.values()), source.path.parent, source.files)
         split = name_splits([path.name], source.folder_name)[0] or ""
         rows, requests = [], []
         for cells in table.rows():
-            requests.append(_request(pipe, names, source, fields, cells, split))
+            requests.append(_request(pipe, columns, source, fields, cells, split))
             rows.append([ABSENT if _is_embedded(cell) else cell for cell in cells[: len(table.header)]])
         if not rows:
             raise InputError("there are no rows to read. Check the file.")
     kept = [place for place in range(len(table.header)) if any(cells[place] is not ABSENT for cells in rows)]
     return [table.header[place] for place in kept], [[cells[place] for place in kept] for cells in rows], requests
+
+
+def _data_task(pipe: BatchPipeline) -> str:
+    if pipe.gives_vectors:
+        return "classification"  # whose text may have any of the usual titles
+    return TASKS[pipe.model_task].data_task if len(pipe.fields) > 1 else "captions"
+
+
+def _columns_to_read(pipe: BatchPipeline, source: Source, table: Table) -> dict[str, str]:
+    """For each of the pipeline's fields, the table's. Embeddings are of whichever of the two it has."""
+    names = ("image", "text") if pipe.ranks_images else pipe.fields
+    columns = dict(zip(names, FIELDS[source.task], strict=False))
+    if not pipe.gives_vectors:
+        return columns
+    present = fields_in(source, table.header)
+    return {name: column for name, column in columns.items() if column in present} or columns
 
 
 def _only_table(source: Source) -> Table:
@@ -76,27 +90,37 @@ def _is_embedded(cell: Any) -> bool:
 
 
 def _request(
-    pipe: BatchPipeline, names: Sequence[str], source: Source, fields: Fields, cells: Cells, split: str
+    pipe: BatchPipeline, columns: dict[str, str], source: Source, fields: Fields, cells: Cells, split: str
 ) -> Request:
     try:
         fields.check_length(cells)
-        pictures = fields.pictures(cells, fields.text(cells, "split") or split)
-        paths = [picture.reference["path"] for picture in pictures]
-        if missing := [picture.id for picture in pictures if not picture.found]:
-            raise InputError(f"there is no image {missing[0]}. Correct the path, or give its folder as --images.")
-        if names[0] == "images" and len(paths) != pipe.model.config.num_images:
-            raise InputError(f"the statement needs {pipe.model.config.num_images} images; got {len(paths)}.")
-        if pipe.ranks_images:  # where every row depends on every image
-            _require_readable(pictures[0].id, paths[0])
-        image = {names[0]: paths if names[0] == "images" else paths[0]}
-        if len(names) == 1:
-            return Request([image], pictures)
-        return Request([image | {names[1]: text} for text in _texts(fields, cells, names[1])], pictures)
+        request = Request([{}])
+        for name, column in columns.items():
+            if name in ("image", "images"):
+                request.pictures = fields.pictures(cells, fields.text(cells, "split") or split)
+                request.items = [{name: _image_input(pipe, name, request.pictures)}]
+            else:
+                request.items = [request.items[0] | {name: text} for text in _texts(fields, cells, column)]
+        if source.task == "vqa" and (choices := fields.choices(cells)):
+            request.items = [item | {"choices": choices} for item in request.items]
+        return request
     except CacheError:
         raise
     except (*MALFORMED, KeyError) as error:
         cause = f"the {error.name} cell is empty." if isinstance(error, EmptyCell) else error
         return Request(error=f"row {source.position[1] or 1}: {cause}")
+
+
+def _image_input(pipe: BatchPipeline, name: str, pictures: list[Picture]) -> str | list[str]:
+    paths = [picture.reference["path"] for picture in pictures]
+    if missing := [picture.id for picture in pictures if not picture.found]:
+        raise InputError(f"there is no image {missing[0]}. Correct the path, or give its folder as --images.")
+    needed = pipe.model.num_images if name == "images" else 1
+    if len(paths) != needed:
+        raise InputError(f"the model needs {needed} images for a text; got {len(paths)}.")
+    if pipe.ranks_images:  # where every row depends on every image
+        _require_readable(pictures[0].id, paths[0])
+    return paths if name == "images" else paths[0]
 
 
 @lru_cache(maxsize=2**16)
@@ -107,4 +131,4 @@ def _require_readable(image_id: str, path: str) -> None:
 def _texts(fields: Fields, cells: Cells, name: str) -> list[str]:
     if name == "question":
         return fields.questions(cells)
-    return [fields.required_text(cells, name)] if name == "statement" else fields.captions(cells)
+    return fields.captions(cells) if name == "caption" else [fields.required_text(cells, name)]

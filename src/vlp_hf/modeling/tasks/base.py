@@ -12,7 +12,7 @@ from transformers.utils import ModelOutput, can_return_tuple
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.embeddings import VisualTokens
-from vlp_hf.modeling.fusion import FusionModel, FusionOutput, resolve_image_index
+from vlp_hf.modeling.fusion import FusionModel, FusionOutput, mean_of_text, resolve_image_index
 from vlp_hf.modeling.losses import IGNORE
 from vlp_hf.modeling.packing import left_aligned, take_rows
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
@@ -66,6 +66,10 @@ class Pairs:
     @property
     def text_shape(self) -> torch.Size:
         return _text_shape(self.input_ids, self.inputs_embeds)
+
+    def mean_of_text(self, encoded: FusionOutput) -> Tensor:
+        mask = self.visual_tokens.mask.new_ones(self.text_shape) if self.attention_mask is None else self.attention_mask
+        return mean_of_text(encoded, mask, self.token_type_ids)
 
     def take(self, texts: Tensor, image_index: Tensor) -> "Pairs":
         """Pair the `texts` with the images at `image_index`. Texts `(batch, n, text)` are counted row after row."""
@@ -196,6 +200,18 @@ class TaskModel(FusionPreTrainedModel):
         image_index = resolve_image_index(visual, known["image_index"], num_texts)
         known.update(visual_tokens=visual, image_index=image_index)
         return Pairs(**known, loss_options=loss_options)
+
+    def get_pair_features(self, **inputs: Any) -> Tensor:
+        """A vector `(batch, width)` for each pair in the processor's output. For a classifier, its head's input."""
+        return self.forward_features(self.prepare(**inputs))[1]
+
+    def forward_features(self, pairs: Pairs) -> tuple[FusionOutput | None, Tensor]:
+        """The joint encoding, and the pooled output or, where that is never trained, the mean of the text's."""
+        if "model.pooler" in self.idle_modules:
+            encoded = self.model(**pairs.arguments)
+            return encoded, pairs.mean_of_text(encoded)
+        encoded = self.encode_first_token(pairs)
+        return encoded, encoded.pooler_output
 
     def encode_first_token(self, pairs: Pairs, **options: Any) -> FusionOutput:
         """Encode for a head that reads only the pooled output."""

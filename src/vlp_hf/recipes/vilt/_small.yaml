@@ -7,4 +7,4 @@ model:
 optimizer:
   groups:
     - {match: 'embedd|modalities|layers\.[0-8]\.', frozen: true}
-    - {match: pooler|answer_|rank_head, lr_scale: 7}
+    - {match: pooler|answer_|_head, lr_scale: 7}

@@ -10,15 +10,17 @@ from transformers import PreTrainedModel, TrainingArguments
 from vlp_hf import zoo
 from vlp_hf.checkpoints import known_answers
 from vlp_hf.checkpoints.answer_lists import read_answers
-from vlp_hf.data import build_answer_vocabulary
+from vlp_hf.data import build_answer_vocabulary, label_settings
 from vlp_hf.errors import InputError
 from vlp_hf.evaluation.options import Evaluation
 from vlp_hf.evaluation.predictions import Scores
 from vlp_hf.evaluation.rows import Rows, release_device, with_regions
 from vlp_hf.evaluation.trained_rows import remember_options
 from vlp_hf.processing import collators
+from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.randaugment import RandAugment
-from vlp_hf.tasks import TASKS, Task
+from vlp_hf.processing.spelling import Spellings
+from vlp_hf.tasks import REGRESSION, TASKS, Task
 from vlp_hf.training.corpora import DataSection, load_rows
 from vlp_hf.training.job import Job
 from vlp_hf.training.recipe import Recipe
@@ -38,6 +40,8 @@ def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, Evaluation, dict[s
     options.check_task(recipe.task)
     if recipe.task != "vqa" and (data.answers or data.fresh_answers or data.min_answer_count > 1):
         raise InputError(f"Recipe key data: {recipe.task} has no answers. Remove the settings that are about them.")
+    if recipe.task != "classification" and data.balance_classes:
+        raise InputError(f"Recipe key data.balance_classes: {recipe.task} has no classes. Remove it.")
     return start, data, options, _collator_options(TASKS[recipe.task], recipe.collator)
 
 
@@ -47,8 +51,9 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
 
     with ranks.main_first():  # the others find its downloads and tables cached
         train_rows, eval_rows = load_rows(data, task.data_task, keep_missing=max_unreadable > 0)
-        labels = {"id2label": dict(enumerate(_answers(start, data, train_rows)))} if recipe.task == "vqa" else {}
-        model, processor = start.start(recipe.task, labels)
+        model, processor = start.start(recipe.task, _label_settings(recipe.task, start, data, train_rows))
+    if recipe.task == "vqa" and eval_rows is not None:
+        _require_scorable_choices(model, processor, eval_rows)
     remember_options(model.config, data.options)
     if not model.loss_weights:
         raise InputError("Every objective has the weight 0. Give one a weight, such as model.config.mlm_weight=1.")
@@ -75,7 +80,38 @@ def prepare(recipe: Recipe, args: TrainingArguments) -> Job:
         return scores
 
     collator = task.collator(processor, model.config, **collator_options)
-    return Job(model, processor, collator, train_rows, eval_rows, score, sampler, max_unreadable)
+    main_score = "pearson" if model.config.problem_type == REGRESSION else None
+    return Job(model, processor, collator, train_rows, eval_rows, score, sampler, max_unreadable, main_score)
+
+
+def _label_settings(task: str, start: ModelSection, data: DataSection, rows: Rows) -> dict[str, Any]:
+    """The config fields that follow from the training rows."""
+    if task == "vqa":
+        return {"id2label": dict(enumerate(_answers(start, data, rows)))}
+    if task != "classification":
+        return {}
+    saved = start.opened.settings if start.opened and start.opened.task == task else {}
+    given = start.config if start.opened else start.new.config | start.config
+    if data.balance_classes and given.get("class_weights"):
+        raise InputError("data.balance_classes sets model.config.class_weights. Give only one of them.")
+    settings = label_settings(rows.dataset, given.get("problem_type"), data.balance_classes)
+    if saved.get("problem_type") == settings["problem_type"]:
+        known = {int(index): label for index, label in saved.get("id2label", {}).items()}
+        if not data.balance_classes and None not in map(Spellings(known).find, settings["id2label"].values()):
+            # The model has every label, so its head goes on as it is.
+            return {"images_per_text": settings["images_per_text"]}
+    return {"class_weights": given.get("class_weights")} | settings
+
+
+def _require_scorable_choices(model: PreTrainedModel, processor: FusionProcessor, rows: Rows) -> None:
+    """So that a run does not find out only after its training."""
+    if "choices" in rows.dataset.column_names:
+        known = Spellings(model.config.id2label)
+        unseen = (
+            choice for choices in rows.column("choices") for choice in choices or () if known.find(choice) is None
+        )
+        if (first := next(unseen, None)) is not None:
+            model.describe_answers([first], processor)
 
 
 def _answers(start: ModelSection, data: DataSection, rows: Rows) -> list[str]:

@@ -34,6 +34,7 @@ _PUBLIC: dict[str, dict[str, Layout]] = {
         "Oscar retrieval": oscar.retrieval,
     },
     "vqa": {"VQAv2": questions.vqav2, "GQA": questions.gqa, "ViLT arrow": vilt_arrow.tables, "Oscar": oscar.questions},
+    "classification": {},
     "reasoning": {"NLVR2": questions.nlvr2, "ViLT arrow": vilt_arrow.tables, "Oscar": oscar.nlvr2},
     "detection": {
         "COCO or Objects365": coco.instances,

@@ -12,8 +12,9 @@ from vlp_hf.data.readers.files import Files
 from vlp_hf.data.readers.source import Source
 from vlp_hf.data.readers.tables.cells import EmptyCell, as_list, as_text, is_empty
 from vlp_hf.data.readers.tables.formats import Cells, Table
-from vlp_hf.data.readers.tables.headers import match_columns, missing_column, plain
+from vlp_hf.data.readers.tables.headers import fields_in, match_columns, missing_column, naming_advice, plain
 from vlp_hf.errors import InputError
+from vlp_hf.processing.spelling import answer_key
 
 _ROLES = {"human": "user", "gpt": "assistant"}
 
@@ -26,7 +27,7 @@ class Fields:
         self.columns = match_columns(source, table.header)
         self._is_conversation = "question" not in self.columns and "conversation" in self.columns
         for name in required:
-            if name not in self.columns and not (self._is_conversation and name in ("question", "answers")):
+            if name not in self.columns and name not in fields_in(source, table.header):
                 raise missing_column(source, table.header, name)
         self._is_plural = [plain(title).endswith("s") for title in table.header]
         self._image_field = "images" if "images" in self.columns else "image"
@@ -71,18 +72,53 @@ class Fields:
 
     def answers(self, cells: Cells) -> list[list[str]]:
         """The answers to each of the row's `questions`."""
-        separator = self._source.options.answer_separator or self._source.defaults.answer_separator
+        separator = self._separator
+        if choices := self.choices(cells):
+            return [self._right_choices(cells, choices)]
         if self._is_conversation:
             lists = [answer.split(separator) if separator else [answer] for _, answer in self._exchanges(cells)]
         else:
             lists = [self.values(cells, "answers", separator)]
         return [list(filter(None, map(as_text, answers))) for answers in lists]
 
+    def choices(self, cells: Cells) -> list[str]:
+        """Empty for a question that offers none."""
+        choices = list(map(as_text, self.values(cells, "choices", self._separator)))
+        if len(choices) == 1:
+            raise InputError(
+                f"its only choice is {choices[0]!r}. Write the choices as a list, or give answer_separator."
+            )
+        return choices
+
+    def labels(self, cells: Cells) -> list[str] | None:
+        """None where the cells are empty. A row to which no label applies has `[]` in its cell."""
+        if all(is_empty(cells[place]) for place in self.columns.get("label", ())):
+            return None
+        return list(filter(None, map(as_text, self.values(cells, "label", self._separator))))
+
+    @property
+    def _separator(self) -> str | None:
+        return self._source.options.answer_separator or self._source.defaults.answer_separator
+
+    def _right_choices(self, cells: Cells, choices: list[str]) -> list[str]:
+        if index := answer_key(self.text(cells, "correct_choice_idx")):
+            if not index.isdecimal() or int(index) >= len(choices):
+                raise InputError(f"correct_choice_idx is {index}, but counts its {len(choices)} choices from 0.")
+            return [choices[int(index)]]
+        answers = list(map(as_text, self.values(cells, "answers", self._separator)))
+        for answer in answers:
+            if answer_key(answer) not in map(answer_key, choices):
+                raise InputError(
+                    f"its answer {answer!r} is none of its choices. Does the column count them from 0? "
+                    f"{naming_advice('correct_choice_idx')}"
+                )
+        return answers
+
     def pictures(self, cells: Cells, split: str) -> list[Picture]:
         images = self.values(cells, self._image_field)
         if len(images) < len(self.columns[self._image_field]):
             raise EmptyCell(self._image_field)
-        if self._image_field == "images":
+        if self._image_field == "images" or (self._source.task == "classification" and len(images) > 1):
             return [self._picture(image, None, split) for image in images]
         if len(images) > 1:
             raise InputError(f"it has {len(images)} images, where the task takes one. Keep one of them.")

@@ -10,10 +10,20 @@ from vlp_hf.errors import InputError
 FIELDS = {
     "captions": ("image", "caption"),
     "vqa": ("image", "question", "answers"),
+    "classification": ("image", "text", "label"),
     "reasoning": ("images", "statement", "label"),
     "detection": ("image", "objects"),
 }
-_OPTIONAL = ("image_id", "question_id", "answer_type", "identifier", "split", "conversation")
+_OPTIONAL = (
+    "image_id",
+    "question_id",
+    "answer_type",
+    "identifier",
+    "split",
+    "conversation",
+    "choices",
+    "correct_choice_idx",
+)
 # The titles of each field, in ranks. Two titles of one rank are ambiguous. "a+b" is two columns that make one list.
 _TITLES = {
     "image": (
@@ -30,7 +40,13 @@ _TITLES = {
     "label": ("label", "answer"),
     "conversation": ("conversations conversation messages",),
 }
-_NUMBERED = {"images": "image", "caption": "caption", "answers": "answer"}  # `answer_1`, `answer_2` and so on
+_CLASSIFICATION_TITLES = _TITLES | {
+    "image": (*_TITLES["image"], _TITLES["images"][1]),
+    "text": ("text", "caption sentence statement question hypothesis description title comment"),
+    "label": ("label labels", "class category target tags score rating", "answer"),
+}
+_NUMBERED = {"images": "image", "caption": "caption", "answers": "answer", "choices": "choice"}  # as in `answer_2`
+_CLASSIFICATION_NUMBERED = {"image": "image", "label": "label"}
 
 
 def match_columns(source: Source, header: Sequence[str]) -> dict[str, list[int]]:
@@ -39,7 +55,7 @@ def match_columns(source: Source, header: Sequence[str]) -> dict[str, list[int]]
     if unknown := [field for field in given if field not in fields]:
         raise InputError(f"`columns` maps {unknown[0]!r}, which the task lacks. Choose from: {', '.join(fields)}.")
     matched = {}
-    for field, choices in _choices(source, header).items():
+    for field, choices in _candidates(source, header).items():
         if len(choices) > 1:
             first, second = (header[choice[0]] for choice in choices[:2])
             raise InputError(f"the {field} could be the column {first!r} or {second!r}. {naming_advice(field)}")
@@ -56,9 +72,11 @@ def match_columns(source: Source, header: Sequence[str]) -> dict[str, list[int]]
 
 def fields_in(source: Source, header: Sequence[str]) -> set[str]:
     """The task's fields that a header may hold."""
-    found = {field for field, choices in _choices(source, header).items() if choices}
+    found = {field for field, choices in _candidates(source, header).items() if choices}
     if "conversation" in found:
         found |= {"question", "answers"}
+    if {"choices", "correct_choice_idx"} <= found:
+        found.add("answers")
     return found.intersection(FIELDS[source.task])
 
 
@@ -76,9 +94,12 @@ def plain(title: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", title).casefold())
 
 
-def _choices(source: Source, header: Sequence[str]) -> dict[str, list[list[int]]]:
+def _candidates(source: Source, header: Sequence[str]) -> dict[str, list[list[int]]]:
     """For each field, the sets of columns that could hold it."""
     titles = list(map(plain, header))
+    known_titles, stems = _TITLES, _NUMBERED
+    if source.task == "classification":
+        known_titles, stems = _CLASSIFICATION_TITLES, _CLASSIFICATION_NUMBERED
 
     def places(names: str | Sequence[str] | None) -> list[int]:
         wanted = list(map(plain, [names] if isinstance(names, str) else names or []))
@@ -89,16 +110,16 @@ def _choices(source: Source, header: Sequence[str]) -> dict[str, list[list[int]]
     taken = {place for field in FIELDS[source.task] for place in places(named.get(field))}
 
     def numbered(field: str) -> list[int]:
-        stem = _NUMBERED.get(field)
+        stem = stems.get(field)
         return [place for place, title in enumerate(titles) if stem and re.fullmatch(rf"{stem}\.?\d+", title)]
 
     def candidates(field: str) -> list[list[int]]:
         if field in named:
             return list(filter(None, [places(named[field])]))
         further = numbered(field)
-        for rank in _TITLES.get(field, (field,)):
+        for rank in known_titles.get(field, (field,)):
             found = [places(title.split("+")) for title in rank.split()]
-            if further and _NUMBERED[field] not in rank:  # `caption_1` outranks `text`
+            if further and stems[field] not in rank:  # `caption_1` outranks `text`
                 break
             if found := [each + further for each in found if each and taken.isdisjoint(each)]:
                 return found

@@ -17,14 +17,17 @@ from vlp_hf.data.schema import Row, detection_row, truth
 from vlp_hf.data.splits import standard_name
 from vlp_hf.errors import InputError
 
+_TARGETS = {"vqa": "answers", "classification": "label"}
+
 Part = tuple[str, Callable[[], Iterable[Row]]]
 """A split's name, and a way to read some of its rows."""
 
 
 def required_fields(source: Source, split: str | None) -> list[str]:
-    """A test set needs no answers."""
-    may_lack_answers = (split or "").startswith("test") or source.options.columns.get("answers", "") is None
-    return [name for name in FIELDS[source.task] if not (name == "answers" and may_lack_answers)]
+    """A test set needs no answers, and no labels to classify."""
+    target = _TARGETS.get(source.task)
+    may_lack_it = (split or "").startswith("test") or source.options.columns.get(target or "", "") is None
+    return [name for name in FIELDS[source.task] if not (name == target and may_lack_it)]
 
 
 def table_parts(
@@ -51,7 +54,7 @@ def table_parts(
 
     def rows(split: str) -> Iterator[Row]:
         folder_split = split if name or column else ""
-        needs_answers = "answers" in required_fields(source, split)
+        needs_answers = _TARGETS.get(source.task) in required_fields(source, split)
         for number, cells in enumerate(table.rows()):
             try:
                 fields.check_length(cells)
@@ -76,6 +79,12 @@ def _rows(source: Source, fields: Fields, cells: Cells, row_id: str, split: str,
         return [{"image": pictures[0], "caption": caption} for caption in fields.captions(cells)]
     if source.task == "detection":
         return [detection_row(pictures[0], read_boxes(cells[fields.columns["objects"][0]], source.options.box_format))]
+    if source.task == "classification":
+        if (labels := fields.labels(cells)) is None and needs_answers:
+            raise EmptyCell("label")
+        images: Row = {"images": pictures} if len(pictures) > 1 else {"image": pictures[0]}
+        identifier = fields.text(cells, "identifier") or row_id
+        return [images | {"identifier": identifier, "text": fields.required_text(cells, "text"), "labels": labels}]
     if source.task == "reasoning":
         return [
             {
@@ -88,6 +97,7 @@ def _rows(source: Source, fields: Fields, cells: Cells, row_id: str, split: str,
     questions, answers = fields.questions(cells), fields.answers(cells)
     if needs_answers and not all(answers):
         raise EmptyCell("answers")
+    choices = {"choices": fields.choices(cells) or None} if "choices" in fields.columns else {}
     question_id = fields.text(cells, "question_id") or row_id
     return [
         {
@@ -96,6 +106,7 @@ def _rows(source: Source, fields: Fields, cells: Cells, row_id: str, split: str,
             "question": question,
             "answers": answers[turn],
             "answer_type": fields.text(cells, "answer_type"),
+            **choices,
         }
         for turn, question in enumerate(questions)
     ]

@@ -32,6 +32,9 @@ class PairClassifier(TaskModel):
         blind = ("model.visual_embedder", "contrastive_head.image_projection")
         return {"joint": (), "late": ("model.pooler",), "text_only": ("model.pooler", *blind)}[self.config.fusion]
 
+    def forward_features(self, pairs: Pairs) -> tuple[FusionOutput | None, Tensor]:
+        return self.summarize(pairs)
+
     def summarize(self, pairs: Pairs, **options: Any) -> tuple[FusionOutput | None, Tensor]:
         """The joint encoding, if there is one, and a vector `(batch, width)` for each pair."""
         if self.contrastive_head is None:

@@ -1,0 +1,42 @@
+"""The `image-text-classification` pipeline."""
+
+from typing import Any
+
+from transformers import PreTrainedModel
+
+from vlp_hf.errors import InputError
+from vlp_hf.pipelines.base import FusionPipeline
+from vlp_hf.tasks import LABEL_THRESHOLD, MULTI_LABEL, REGRESSION, SINGLE_LABEL
+
+
+class ImageTextClassificationPipeline(FusionPipeline):
+    """`pipe(image=, text=)` returns `[{"label", "score"}, ...]`: every label, best first.
+
+    A score is a probability or, in regression, the value. `top_k` and `threshold` shorten the list. A model for
+    several images takes their list as `images`.
+    """
+
+    model_task = "classification"
+    fields = ("image", "text")
+
+    def __init__(self, model: PreTrainedModel, *args: Any, **kwargs: Any) -> None:
+        super().__init__(model, *args, **kwargs)
+        if model.num_images > 1:
+            self.fields = ("images", "text")
+
+    def keep_answers_only(self) -> None:
+        defaults = {SINGLE_LABEL: {"top_k": 1}, MULTI_LABEL: {"threshold": LABEL_THRESHOLD}, REGRESSION: {}}
+        self._forward_params: dict[str, Any] = self._forward_params or defaults[self.model.problem_type]
+
+    def _forward(
+        self, inputs: Any, top_k: int | None = None, threshold: float | None = None
+    ) -> list[list[dict[str, Any]]]:
+        logits = self.model(**inputs).logits
+        scores = self.model.label_scores(logits)
+        if self.model.problem_type == REGRESSION:
+            if top_k is not None or threshold is not None:
+                raise InputError("This model gives values, so top_k and threshold have no effect. Leave them out.")
+            names = self.model.config.id2label
+            return [[{"label": names[at], "score": value} for at, value in enumerate(row)] for row in scores.tolist()]
+        results = self._best_labels(logits, scores, top_k or logits.shape[1], "label")
+        return [[each for each in result if each["score"] >= (threshold or 0)] for result in results]

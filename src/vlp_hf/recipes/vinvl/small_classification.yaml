@@ -1,0 +1,2 @@
+extends: [_small_classification, vinvl/_small]
+output_dir: runs/vinvl-small-classification
