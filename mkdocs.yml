@@ -17,6 +17,7 @@ plugins:
 nav:
   - index.md
   - your-photos.md
+  - labels.md
   - Approaches: [vilt.md, pixel-bert.md, vinvl.md, detector.md, regions.md]
   - Using a model: [pipelines.md, models.md, checkpoints.md, hub.md, pictures.md, speed.md, export.md]
   - Training: [tables.md, data.md, training.md, compute.md, evaluating.md, retrieval.md, metrics.md]

@@ -34,7 +34,7 @@ def main():
         pixels = inputs["pixel_values"].repeat(len(ids), 1, 1, 1)
         return ours.answer_head(plain.pixel_bert(bert.bert, cnn, ours.model.visual_embedder, pixels, ids, mask)[1])
 
-    ours.pair_with(processor).train().eval()  # a pipeline refuses a head that has never been in training
+    ours.pair_with(processor).mark_untrained(frozenset())  # a pipeline refuses a random head
     pipes = {
         "ours": vlp_hf.pipeline(model=ours, device="cpu"),
         "int8": vlp_hf.pipeline(model=ours, device="cpu", optimize="int8"),

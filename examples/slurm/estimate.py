@@ -12,10 +12,9 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
 import vlp_hf
-from vlp_hf.processing.tokenizers import word_tokenizer
+from vlp_hf.tasks import TASKS
 from vlp_hf.training import Recipe, load_recipe, shipped_recipes
 from vlp_hf.training.optimization import freeze_groups
-from vlp_hf.training.tasks.fusion import TASKS
 
 ROWS_PER_EPOCH = {"pretraining": 5.6e6, "vqa": 444e3, "reasoning": 86e3, "retrieval": 567e3, "captioning": 567e3}
 VQA_VALIDATION_ROWS = 214e3
@@ -52,7 +51,12 @@ def full_size_model(name: str, recipe: Recipe) -> tuple[Any, Any]:
         settings["id2label"] = {number: str(number) for number in range(3129)}
     with torch.device("meta"):
         model, processor = vlp_hf.create(
-            name.partition("/")[0], recipe.task, None, word_tokenizer(TEXTS), recipe.model.get("processor"), **settings
+            name.partition("/")[0],
+            recipe.task,
+            None,
+            vlp_hf.word_tokenizer(TEXTS),
+            recipe.model.get("processor"),
+            **settings,
         )
     model.to_empty(device="cpu").tie_weights()
     freeze_groups(model, recipe.optimizer)

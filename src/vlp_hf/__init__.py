@@ -5,7 +5,12 @@ from types import ModuleType
 
 from vlp_hf.conversion import convert, convert_detector
 from vlp_hf.errors import InputError
+from vlp_hf.hub.model import HubModel
+from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLDetectorModel, VinVLForObjectDetection
+from vlp_hf.modeling.embeddings import VisualTokens
+from vlp_hf.modeling.fusion import FusionModel
+from vlp_hf.modeling.grid import Grid, image_sizes
 from vlp_hf.modeling.pixel_bert import (
     PixelBertConfig,
     PixelBertForCaptioning,
@@ -18,6 +23,7 @@ from vlp_hf.modeling.pixel_bert import (
     PixelBertModel,
     PixelBertPreTrainedModel,
 )
+from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.modeling.speedups import optimized
 from vlp_hf.modeling.vilt import (
     ViLTConfig,
@@ -58,6 +64,8 @@ from vlp_hf.processing.detection_collator import DetectionCollator
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
 from vlp_hf.processing.drawing import draw_regions
 from vlp_hf.processing.pixel_bert import PixelBertImageProcessor, PixelBertProcessor
+from vlp_hf.processing.pixels import PixelImageProcessor
+from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.randaugment import RandAugment
 from vlp_hf.processing.regions import DetectorSource, Regions, RegionSource, region_vectors
 from vlp_hf.processing.tokenizers import word_tokenizer
@@ -71,6 +79,12 @@ __all__ = [
     "ClassificationCollator",
     "DetectionCollator",
     "DetectorSource",
+    "FusionConfig",
+    "FusionModel",
+    "FusionPreTrainedModel",
+    "FusionProcessor",
+    "Grid",
+    "HubModel",
     "InputError",
     "MaskedLMCollator",
     "OpenVocabularySource",
@@ -85,6 +99,7 @@ __all__ = [
     "PixelBertImageProcessor",
     "PixelBertModel",
     "PixelBertProcessor",
+    "PixelImageProcessor",
     "PreTrainingCollator",
     "QuestionAnsweringCollator",
     "RandAugment",
@@ -118,6 +133,7 @@ __all__ = [
     "VinVLModel",
     "VinVLProcessor",
     "VisualReasoningCollator",
+    "VisualTokens",
     "convert",
     "convert_detector",
     "create",
@@ -126,6 +142,7 @@ __all__ = [
     "draw_gallery",
     "draw_heat_map",
     "draw_regions",
+    "image_sizes",
     "load",
     "optimized",
     "pipeline",

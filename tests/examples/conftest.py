@@ -20,6 +20,7 @@ def stand_ins(tmp_path_factory):
     rows = [(f"photos/{place}.jpg", text, tiny.ANSWERS[place % 3]) for place, text in enumerate(tiny.TEXTS)]
     for name, header in {
         "questions.csv": ("image", "question", "answer"),
+        "labels.csv": ("image", "text", "label"),
         "captions.csv": ("image", "caption"),
     }.items():
         with (folder / name).open("w", newline="") as file:

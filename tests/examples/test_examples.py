@@ -35,7 +35,12 @@ SCRIPTS = {
     "masked_lm": ["--model_name_or_path", "runs/pixel_bert-pretraining"],
     "detection": ["--backbone", "resnet", "--shortest_edge", "64", "--regions_per_image", "2"],
 }
-NOTEBOOKS = {"inference": "", "fine_tune_on_csv": "STEPS, SCENES = 2, 4", "compare_approaches": "QUICK = True"}
+NOTEBOOKS = {
+    "own_labels": "SCENES, OVERRIDES = 4, ['model.checkpoint=runs/vqa', 'training.max_steps=2']",
+    "inference": "",
+    "fine_tune_on_csv": "STEPS, SCENES = 2, 4",
+    "compare_approaches": "QUICK = True",
+}
 
 
 @pytest.fixture

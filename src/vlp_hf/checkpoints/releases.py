@@ -14,10 +14,11 @@ class Release(NamedTuple):
 _BY_ID = "Load by id"
 _FROM_VILT = "Download it from the authors' repository, dandelin/ViLT, and load the file"
 _FROM_OSCAR = "Download it from the model zoo of the authors' Oscar repository, and load the folder"
+_BY_EMBEDDINGS = ("image-text-retrieval", "zero-shot-image-classification", "feature-extraction")
 _REGIONS = ("region-features", "object-detection")
 
 RELEASES = (
-    Release("google/siglip-base-patch16-224", "SigLIP B/16", "retrieval", _BY_ID, ("image-text-retrieval",)),
+    Release("google/siglip-base-patch16-224", "SigLIP B/16", "retrieval", _BY_ID, _BY_EMBEDDINGS),
     Release("google/owlvit-base-patch32", "OWL-ViT B/32", "detection", _BY_ID, _REGIONS),
     Release("dandelin/vilt-b32-finetuned-vqa", "ViLT-B/32", "vqa", _BY_ID, ("visual-question-answering",)),
     Release("dandelin/vilt-b32-finetuned-nlvr2", "ViLT-B/32", "reasoning", _BY_ID, ("visual-reasoning",)),
