@@ -54,10 +54,9 @@ def main():
     print(f"exhaustive {slow:.0f} s, projected from {NUM_SAMPLED} photos: {slow / fast:.1f}x")
 
     vectors = torch.nn.functional.normalize(torch.randn(NUM_VECTORS, model.config.embedding_size), dim=1)
-    index = ImageIndex(args.photos, [f"{place}.jpg" for place in range(NUM_VECTORS)], vectors)
-    (query,) = compare(
-        {"query": lambda: index.nearest(embedder.embed_texts(captions[:1]), args.shortlist)}, 21
-    ).values()
+    search = vlp_hf.pipeline("image-text-retrieval", model, processor, rerank_weight=0)
+    index = ImageIndex(args.photos, [f"{place}.jpg" for place in range(NUM_VECTORS)], vectors, search.embedder)
+    (query,) = compare({"query": lambda: search(captions[0], index)}, 21).values()
     print(f"embedding a query and finding its shortlist among {NUM_VECTORS:,} vectors: {query * 1000:.0f} ms")
 
 

@@ -40,7 +40,7 @@ def test_each_tasks_description_fits_its_classes(name):
     task = TASKS[name]
     model, _ = tiny.create("vilt", name)
     assert task_of_weights(model.state_dict()) == name
-    assert all(name in approach.model_classes for approach in zoo.APPROACHES.values())
+    assert all(name in zoo.approach_named(approach).model_classes for approach in tiny.APPROACHES)
     assert all(name in PIPELINES[pipeline].model_tasks() for pipeline in (*task.pipelines, task.example[0]))
     assert task.data_task in COLUMNS and callable(task.predict)
 

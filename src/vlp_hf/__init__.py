@@ -74,6 +74,8 @@ from vlp_hf.processing.vinvl import VinVLImageProcessor, VinVLProcessor
 from vlp_hf.sources import OpenVocabularySource
 from vlp_hf.zoo import create, load, register_approach, register_detector
 
+__version__ = "0.1.0"
+
 __all__ = [
     "CaptioningCollator",
     "ClassificationCollator",

@@ -1,5 +1,6 @@
 """The whole job on drawn scenes: pretrain each approach, fine-tune it for VQA, compare them, reload them and ask."""
 
+import shutil
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,7 @@ from vlp_hf.utils.yaml_files import merge
 
 _PHOTO = "scene.png"
 _NAMES = {"vilt": "ViLT", "pixel_bert": "Pixel-BERT", "vinvl": "VinVL"}
+_RUN_FILES = shutil.ignore_patterns("checkpoint-*", "scores-*", "train*", "results.json", ".*")
 _QUICK = {"training": {"max_steps": 2}, "data": {"options": {"size": 8}}}
 
 
@@ -32,11 +34,13 @@ def run_demo(folder: str | PathLike[str], approaches: Sequence[str], quick: bool
     models = {}
     for approach in approaches:
         entry = comparison["entries"][_NAMES[approach]]
-        ask = pipeline("visual-question-answering", entry["models"]["vqa"][0], top_k=1, batch_size=64)
+        model = folder / f"{approach}-vqa"  # a study names its runs by digests, which change
+        shutil.copytree(entry["models"]["vqa"][0], model, ignore=_RUN_FILES, dirs_exist_ok=True)
+        ask = pipeline("visual-question-answering", model, top_k=1, batch_size=64)
         misled = [best["answer"] for (best,) in ask(wrong_images, [row["question"] for row in unseen])]
         scores = metrics.load("vqa_accuracy").compute(predictions=misled, references=[row["answers"] for row in unseen])
         models[approach] = {
-            "folder": entry["models"]["vqa"][0],
+            "folder": str(model),
             "accuracy": entry["scores"]["vqa"][0]["accuracy"],
             "accuracy_with_wrong_images": scores["accuracy"],
             "answers": [best["answer"] for (best,) in ask(str(folder / _PHOTO), [row["question"] for row in shown])],

@@ -8,15 +8,16 @@ import argparse
 import contextlib
 import gc
 import importlib
+import importlib.metadata
 import io
 import json
 import pkgutil
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from vlp_hf_cli._terminal import one_line, printable
+from vlp_hf_cli._output import add_output_options, chosen_output, complain
+from vlp_hf_cli._terminal import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,14 +31,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         from vlp_hf.errors import InputError
 
     try:
-        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+        with chosen_output(args):
             result = args.command.run(args)
     except (InputError, OSError) as error:
-        _complain(error)
+        complain(error, args.parser, sys.stderr)
         return 1
     except HTTPError as error:
-        _complain(f"The connection to the Hub failed: {error}. Check the network, and run the command again.")
+        message = f"The connection to the Hub failed: {error}. Check the network, and run the command again."
+        complain(message, args.parser, sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -46,10 +47,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, which may lack the user's letters
     print(printable(text))
     return 0
-
-
-def _complain(message: object) -> None:
-    print(f"vlp-hf: {one_line(message)}", file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -63,15 +60,22 @@ def _without_collection() -> Iterator[None]:
         gc.enable()
 
 
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(f"vlp-hf {importlib.metadata.version('vlp_hf')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="vlp-hf", description="Train and run Pixel-BERT, VinVL and ViLT.")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
             command = importlib.import_module(f"{__name__}.{module.name}")
             subparser = commands.add_parser(module.name, help=command.__doc__, description=command.__doc__)
             command.add_arguments(subparser)
-            subparser.add_argument("--json", action="store_true", help="print the result as JSON")
+            add_output_options(subparser)
             subparser.set_defaults(command=command, parser=subparser)
     return parser
 

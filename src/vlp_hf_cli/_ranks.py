@@ -2,10 +2,12 @@
 
 import os
 import sys
-from typing import Any
+from typing import TypeVar
+
+Results = TypeVar("Results")
 
 
-def reported_once(results: dict[str, Any]) -> dict[str, Any]:
+def reported_once(results: Results) -> Results:
     """Every process has the results. All but the first end here, without printing them."""
     from torch import distributed
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vlp_hf_cli._arguments import add_optimize, positive
+from vlp_hf_cli._ranks import reported_once
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,13 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     import vlp_hf
+    from vlp_hf.utils import ranks
 
     if not args.folder.is_dir():
         raise vlp_hf.InputError(f"{args.folder} is not a folder.")
-    pipe = vlp_hf.pipeline("image-text-retrieval", args.model, retriever=args.retriever, optimize=args.optimize)
-    options = {name: getattr(args, name) for name in ("top_k", "shortlist", "index", "rerank_weight")}
-    results = pipe(args.texts, args.folder, **options)
-    return [{"text": text, "images": found} for text, found in zip(args.texts, results, strict=True)]
+    options = {"retriever": args.retriever, "optimize": args.optimize, "device": ranks.join()}
+    pipe = vlp_hf.pipeline("image-text-retrieval", args.model, **options)
+    photos = pipe.open_index(args.folder, args.index, shared=True) if pipe.embedder or args.index else args.folder
+    results = pipe(args.texts, photos, top_k=args.top_k, shortlist=args.shortlist, rerank_weight=args.rerank_weight)
+    return reported_once([{"text": text, "images": found} for text, found in zip(args.texts, results, strict=True)])
 
 
 def show(queries: list[dict[str, Any]]) -> str:

@@ -218,3 +218,34 @@ def test_a_few_seconds_of_training_teach_a_model_to_look(run, approach):
     run("train", f"scenes/{approach}", "output_dir=start", size, "training.max_steps=30")
     results = run("train", "scenes/vqa", "model.checkpoint=start", size, "training.max_steps=300")
     assert results["eval_accuracy"] > 0.5  # the questions alone give 0.35
+
+
+def test_a_run_prints_its_progress_and_result_alone(tmp_path, capsys, caplog):
+    for part in tiny.create("vilt", "pretraining"):
+        part.save_pretrained(tmp_path / "start")
+    command = ["train", "scenes/vqa", f"model.checkpoint={tmp_path / 'start'}", "data.options.size=4"]
+    command += ["training.max_steps=2", f"output_dir={tmp_path / 'run'}", "overwrite=true"]
+    capsys.readouterr()
+    assert main(command) == 0
+    progress = capsys.readouterr().err
+    assert "Training" in progress and not any(noise in progress for noise in ("Loading weights", "{'", "before you"))
+    assert main([*command, "--quiet"]) == 0
+    output = capsys.readouterr()
+    assert "steps: 2" in output.out and not output.err
+
+
+def test_the_version_and_the_list(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"vlp-hf {vlp_hf.__version__}\n"
+    assert main(["list"]) == 0
+    names = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith(" ")]
+    assert {"my_labels", "photos/approaches", "google/siglip-base-patch16-224"} <= set(names)
+
+
+def test_advice_names_the_commands_own_flag(tmp_path, capsys):
+    for part in tiny.create("vilt", "vqa"):
+        part.save_pretrained(tmp_path)
+    tiny.images()[0].save(tmp_path / "photo.png")
+    assert main(["predict", str(tmp_path), str(tmp_path / "photo.png"), "-q", "star " * 100]) == 1
+    assert "or pass --truncation." in capsys.readouterr().err

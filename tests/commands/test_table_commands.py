@@ -116,7 +116,7 @@ def test_statements_are_graded_too(run):
     image = {"bytes": Path("a.png").read_bytes(), "path": None}
     parquet.write_table(pa.table({"images": [[image] * 2, [image]], "statement": ["a star"] * 2}), "t.parquet")
     pair, single = run("predict judge --table t.parquet")
-    assert list(pair) == ["statement", "predictions"] and "row 2: the statement needs 2 images" in single["error"]
+    assert list(pair) == ["statement", "predictions"] and "row 2: the model needs 2 images" in single["error"]
 
 
 def test_a_bad_row_gets_an_error_and_the_rest_are_answered(run):

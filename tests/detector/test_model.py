@@ -25,7 +25,7 @@ def test_saving_and_loading_keeps_detections_and_frozen_stages(detector, detecto
     "setting", [{"format_version": 2}, {"nms_filter": 3}, {"max_detections": 0}, {"legacy_nms": "no"}]
 )
 def test_impossible_settings_are_refused(setting, detector_folder):
-    with pytest.raises(InputError, match=next(iter(setting))):
+    with pytest.raises(InputError, match=next(iter(setting)).replace("_", "[_ ]")):
         VinVLForObjectDetection.from_pretrained(detector_folder, **setting)
 
 

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 from vlp_hf import DetectionCollator, RegionSource, VinVLForObjectDetection
 from vlp_hf.data import load_dataset
 from vlp_hf.errors import InputError
+from vlp_hf.evaluation import evaluate
 from vlp_hf.training import load_recipe, train
 from vlp_hf.training.tasks import detection
 
@@ -82,7 +83,7 @@ def test_two_stages_learn_the_scenes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "loss_attribute" not in run("scenes")
     assert run("scenes_attributes", "data.eval=null").keys() >= LOSSES
-    scores = detection.evaluate("runs/scenes-detector", "scenes", split="test", size=100)
+    scores = evaluate("runs/scenes-detector", "scenes", split="test", data_options={"size": 100})
     assert scores["map_50"] >= 0.8 and scores["attribute_accuracy"] >= 0.9
 
     source = RegionSource.from_pretrained("runs/scenes-detector")

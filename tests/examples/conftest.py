@@ -29,7 +29,7 @@ def stand_ins(tmp_path_factory):
     runs = folder / "runs"
     for approach in ("vilt", "pixel_bert", "vinvl"):
         for task in tiny.TASKS:
-            for part in tiny.create(approach, task):
+            for part in tiny.create(approach, task, contrastive_weight=float(task == "retrieval")):
                 part.save_pretrained(runs / f"{approach}-{task}")
     for task in tiny.TASKS:
         shutil.copytree(runs / f"vilt-{task}", runs / task)

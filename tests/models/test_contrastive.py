@@ -53,7 +53,7 @@ def test_training_brings_each_caption_nearest_its_image(approach, task, shared_p
     assert {"contrastive_loss", "match_loss"} <= output.keys()
 
     model.save_pretrained(tmp_path)
-    model = vlp_hf.zoo.load_model(tmp_path, "retrieval")
+    model = vlp_hf.zoo.approach_named(approach).model_class("retrieval").from_pretrained(tmp_path)
     images, text = [row["image"] for row in rows], processor.encode_text(tiny.TEXTS)
     visual = model.model.embed_images(**processor.image_processor(images))
     pictures = model.get_image_features(visual, **processor.encode_tags(images))

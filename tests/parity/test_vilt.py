@@ -253,6 +253,8 @@ def test_matches_transformers_on_random_weights(head, tmp_path):
     for parameter in peer.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     peer.save_pretrained(tmp_path)
-    ours = vlp_hf.zoo.load_model(tmp_path, layer_norm_eps=config.layer_norm_eps)
+    ours = vlp_hf.zoo.load_model(
+        vlp_hf.checkpoints.open_checkpoint(tmp_path), None, None, layer_norm_eps=config.layer_norm_eps
+    )
     compared = INPUTS["attention_mask"].bool() if head == "ViltForMaskedLM" else slice(None)
     close(ours(**PAIRS).logits[compared], peer(**PAIRS).logits[compared])

@@ -10,6 +10,7 @@ from PIL import Image
 import vlp_hf
 from vlp_hf import InputError
 from vlp_hf.data import load_dataset, scenes
+from vlp_hf.processing.fonts import font_for
 from vlp_hf.processing.tokenizers import word_tokenizer
 
 
@@ -92,3 +93,18 @@ def test_a_gallery_keeps_the_order_of_its_images():
 def test_a_detection_is_drawn_at_its_box():
     detection = {"label": "", "score": 0.9, "box": {"xmin": 10, "ymin": 20, "xmax": 300, "ymax": 400}}
     assert vlp_hf.draw_detections(Image.new("RGB", (500, 500)), [detection]).getbbox() == (10, 20, 301, 401)
+
+
+def test_a_heat_map_tells_unknown_words_apart_and_reads_the_whole_text():
+    model, _ = tiny.create("vilt", "vqa")
+    image, text = tiny.images()[0], "a kiwi " + "star " * 45 + "Mango"
+    first, last = (vlp_hf.word_attention(model, image, text, word).weights for word in ("kiwi", "mango"))
+    assert not first.allclose(last)
+    for absent in ("banana", "man"):
+        with pytest.raises(vlp_hf.InputError, match="words that are in the text"):
+            vlp_hf.word_attention(model, image, text, absent)
+
+
+def test_accents_and_other_alphabets_are_drawn_as_letters():
+    drawings = {bytes(font_for(letter, 16).getmask(letter)) for letter in "éüЖλ\U0010fffd"}  # no font has the last
+    assert len(drawings) == 5

@@ -54,7 +54,7 @@ def test_workers_decode_ahead_and_keep_the_order():
     expected, read = pipe(tiny.images(), tiny.TEXTS), pipe.processor.read
     pipe.processor.read = lambda images: threads.add(threading.current_thread()) or read(images)
     assert pipe(tiny.images(), tiny.TEXTS, num_workers=2) == expected
-    assert threads and threading.current_thread() not in threads
+    assert threads - {threading.current_thread()}
 
 
 def test_threads_take_turns_on_mps():

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vlp_hf
-from vlp_hf.evaluation.rankings import Shortlists
+from vlp_hf.evaluation.rankings import GradedShortlists
 from vlp_hf.modeling.contrastive import Calibration
 from vlp_hf.training import evaluate
 from vlp_hf_cli import main
@@ -77,8 +77,8 @@ def test_shortlists_rank_as_a_whole_matrix_would(seed, size, weight):
     generator = torch.Generator().manual_seed(seed)
     queries, items = torch.randn(3, 4, generator=generator), torch.randn(8, 4, generator=generator)
     fused, owners = torch.randn(3, 8, generator=generator), torch.arange(8) % 3
-    lists = Shortlists.of(queries, torch.arange(3), items, owners, size, Calibration(1.0))
-    lists.fused = fused.gather(1, lists.candidates)
+    lists = GradedShortlists.of(queries, torch.arange(3), items, owners, size, Calibration(1.0))
+    lists.shortlists.fused = fused.gather(1, lists.shortlists.candidates)
     for query, (cosines, scores) in enumerate(zip(queries @ items.T, fused, strict=True)):
         order = cosines.argsort(descending=True).tolist()
         order[:size] = sorted(order[:size], key=lambda item: -torch.lerp(cosines[item], scores[item], weight))

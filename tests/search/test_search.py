@@ -139,3 +139,15 @@ def test_command(photos, tmp_path, capsys):
     assert [each["image"] for each in query["images"]] == [
         each["image"] for each in pipe("a star", photos, index=tmp_path / "other")
     ]
+
+
+def test_an_open_index_answers_as_its_folder_did_without_listing_it(tmp_path):
+    for place, image in enumerate(tiny.images()):
+        image.save(tmp_path / f"{place}.png")
+    model, _ = tiny.create("vilt", "retrieval", contrastive_weight=1.0)
+    search = vlp_hf.pipeline("image-text-retrieval", model)
+    index, expected = search.open_index(tmp_path, tmp_path / "index"), search("a star", tmp_path)
+    tiny.images()[0].save(tmp_path / "new.png")
+    assert search("a star", index) == expected
+    with pytest.raises(vlp_hf.InputError, match="another pipeline"):
+        vlp_hf.pipeline("image-text-retrieval", model)("a star", index)

@@ -259,3 +259,12 @@ def refusals_under_a_cap(huge_image):
     return each(
         (pixels, huge_image, "red"), (pixels, tiny.images()[0], text), (lambda: model(**processor(regions, "")),)
     )
+
+
+def index_in_shares(model, folder):
+    """How many photos this process embedded, and the vectors of all."""
+    search, counts = vlp_hf.pipeline("image-text-retrieval", model, device="cpu"), []
+    embed = search.embedder.embed_images
+    search.embedder.embed_images = lambda images: counts.append(len(images)) or embed(images)
+    index = search.open_index(folder, folder / "index", shared=True)
+    return sum(counts), dict(zip(index.names, index.vectors.tolist(), strict=True))

@@ -181,3 +181,16 @@ def test_processes_share_the_rows_of_a_table(tmp_path):
     one, two = (pd.read_csv(tmp_path / name) for name in ("one.csv", "two.csv"))
     pd.testing.assert_frame_equal(one, two, atol=1e-5)
     assert two["prediction"].notna().sum() == 4
+
+
+def test_processes_share_the_indexing_of_a_folder(tmp_path):
+    for part in tiny.create("vilt", "retrieval", contrastive_weight=1.0):
+        part.save_pretrained(tmp_path / "model")
+    for place, image in enumerate(tiny.images()):
+        image.save(tmp_path / f"{place}.png")
+    job = partial(runs.index_in_shares, tmp_path / "model", tmp_path)
+    (first_count, first), (second_count, second) = runs.launch(2, job)
+    assert (first_count, second_count) == (2, 2) and first == second
+    assert job() == (0, first)
+    (tmp_path / "index").unlink()
+    assert job()[1] == {name: pytest.approx(vector, abs=1e-5) for name, vector in first.items()}

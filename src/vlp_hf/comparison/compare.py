@@ -95,13 +95,15 @@ def _score_all(trials: list[Trial], jobs: int) -> list[dict[str, Any]]:
     for trial in trials:
         groups[trial.seed, trial.variation].append(trial)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        work = partial(_score_quietly, num_threads=max(torch.get_num_threads() // jobs, 1))
+        num_threads = max(torch.get_num_threads() // jobs, 1)
+        work = partial(_score_quietly, num_threads=num_threads, verbosity=transformers.logging.get_verbosity())
         return [scores for group in pool.map(work, groups.values()) for scores in group]
 
 
-def _score_quietly(trials: list[Trial], num_threads: int) -> list[dict[str, Any]]:
+def _score_quietly(trials: list[Trial], num_threads: int, verbosity: int) -> list[dict[str, Any]]:
     torch.set_num_threads(num_threads)
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity(verbosity)
     with contextlib.redirect_stdout(sys.stderr):
         return [trial.score(progress_bar=False) for trial in trials]
 

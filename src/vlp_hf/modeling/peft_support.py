@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def complete_adapter(model: "FusionPreTrainedModel", name: str, config: "PeftConfig") -> None:
     """Called once peft has added the adapter `name`. peft knows a head only by transformers' names for one."""
-    saver = _ConfigSaver(config, model.config, model.task, model.find_processor())
+    saver = _ConfigSaver(config, model.config, type(model).__name__, model.task, model.find_processor())
     config.save_pretrained = saver  # type: ignore[method-assign, assignment]
     is_new = not config.inference_mode and config.auto_mapping is None  # a saved one holds what it holds
     if is_new and hasattr(config, "modules_to_save"):
@@ -56,6 +56,7 @@ class _ConfigSaver:
 
     adapter_config: "PeftConfig"
     config: PreTrainedConfig
+    architecture: str
     task: str | None
     processor: ProcessorMixin | None
 
@@ -63,7 +64,9 @@ class _ConfigSaver:
         type(self.adapter_config).save_pretrained(self.adapter_config, str(folder), **options)
         if any(Path(folder).glob("model*.safetensors")):  # the config there is that model's
             return
-        config = self.config.from_dict(self.config.to_dict() | {TASK_SETTING: self.task})
+        config = self.config.from_dict(
+            self.config.to_dict() | {TASK_SETTING: self.task, "architectures": [self.architecture]}
+        )
         config.auto_map = remote_code.auto_map("AutoConfig", "AutoProcessor", "AutoImageProcessor")
         config.save_pretrained(folder)
         remote_code.save(folder)

@@ -1,8 +1,7 @@
 """What every model shares: initialisation, and loading from our checkpoints, foreign ones and plain encoders."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -27,6 +26,7 @@ from vlp_hf.modeling.config import FusionConfig
 from vlp_hf.modeling.growing import fit_text_tables
 from vlp_hf.modeling.peft_support import complete_adapter, merged_weights
 from vlp_hf.modeling.speedups.linear import ZeroLinear
+from vlp_hf.utils.progress import silenced
 
 logger = logging.getLogger(__name__)
 
@@ -196,7 +196,8 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
     @classmethod
     def _from_weights(cls, weights: Weights, config: PreTrainedConfig, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
         """The model, and transformers' report of the weights that are missing or of another shape."""
-        with _without_load_report():
+        # Its table would list every head that changes hands, under the name None.
+        with silenced("transformers.modeling_utils", "LOAD REPORT"):
             return super().from_pretrained(
                 None,
                 config=config,
@@ -285,18 +286,3 @@ def _check_loading(
         parts = ", ".join(sorted({key.partition(".")[0] for key in fresh}))
         logger.warning("%s has no %s: train the model before you use it.", checkpoint.name, parts)
     return frozenset(fresh)
-
-
-@contextmanager
-def _without_load_report() -> Iterator[None]:
-    """transformers' table would list every head that changes hands, under the name None."""
-
-    def keep(record: logging.LogRecord) -> bool:
-        return "LOAD REPORT" not in record.getMessage()
-
-    loader = logging.getLogger("transformers.modeling_utils")
-    loader.addFilter(keep)
-    try:
-        yield
-    finally:
-        loader.removeFilter(keep)

@@ -1,5 +1,6 @@
 """Where in an image a text's words look: at patches, grid cells or regions."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,12 +45,13 @@ def word_attention(
     """
     if (processor := processor or model.find_processor()) is None:
         raise InputError("This model's processor is not known. Pass processor=.")
-    max_length = processor.max_length_for(model.config)
+    max_length, max_positions = processor.max_length_for(model.config), model.config.max_position_embeddings
     (image,) = fetched([image])
-    inputs = processor([image], text, max_length=max_length).to(model.device)
+    inputs = processor([image], text, truncation=False, max_length=max_length, max_positions=max_positions)
+    inputs = inputs.to(model.device)
     inputs.pop("tower_ids", None)
     encoded = {name: inputs.pop(name) for name in ("input_ids", "attention_mask", "token_type_ids")}
-    chosen = _places_of(text if words is None else words, encoded, processor, whole=words is None)
+    chosen = _places_of(text if words is None else words, text, processor)
     visual = model.base_model.embed_images(**inputs)
     attentions = model.base_model(**encoded, visual_tokens=visual, output_attentions=True).attentions
     start = encoded["input_ids"].shape[1] + visual.num_global
@@ -69,6 +71,8 @@ def draw_heat_map(
     (image,) = fetched([image])
     boxes, weights = word_attention(model, image, text, words, processor)
     photo = fitted(image, _SIDE)
+    if not len(boxes):
+        return titled(photo, "No regions were found")
     heat = np.zeros((photo.height, photo.width, 1), np.float32)
     corners = (boxes.clamp(0, 1) * torch.tensor(photo.size * 2)).round().int().tolist()
     for (left, top, right, bottom), weight in zip(corners, weights.tolist(), strict=True):
@@ -79,11 +83,18 @@ def draw_heat_map(
     return titled(Image.fromarray(lit.astype(np.uint8)), words or text)
 
 
-def _places_of(words: str, encoded: dict[str, Tensor], processor: FusionProcessor, whole: bool) -> list[int]:
-    """The positions of `words` in the text, wherever they occur."""
-    tokens = encoded["input_ids"][encoded["token_type_ids"] == 0][1:-1].tolist()
-    wanted = tokens if whole else processor.encode_text([words])["input_ids"][0, 1:-1].tolist()
-    starts = [start for start in range(len(tokens)) if tokens[start : start + len(wanted)] == wanted]
-    if not (wanted and starts):
+def _places_of(words: str, text: str, processor: FusionProcessor) -> list[int]:
+    """The positions of `words` in `text`, wherever they occur. Tokens alone would not tell unknown words apart."""
+
+    def count(part: str) -> int:
+        return len(processor.tokenizer(part, add_special_tokens=False, split_special_tokens=True)["input_ids"])
+
+    places: list[int] = []
+    for match in re.finditer(r"\s+".join(map(re.escape, words.split())), text, re.IGNORECASE):
+        before = count(text[: match.start()].rstrip())
+        own = count(text[: match.end()]) - before
+        if before + own + count(text[match.end() :]) == count(text):  # or it is only a part of a word
+            places += range(1 + before, 1 + before + own)
+    if not places:
         raise InputError(f"A heat map needs words that are in the text; got {words!r}.")
-    return [1 + start + offset for start in starts for offset in range(len(wanted))]
+    return places

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from vlp_hf.pipelines.inputs import fetched
+from vlp_hf.processing.fonts import font_for
 from vlp_hf.processing.images import read_image
 
 LINE_HEIGHT = 28
@@ -28,7 +29,8 @@ def titled(picture: Image.Image, title: str) -> Image.Image:
 
 def write(page: Image.Image, text: str, left: int, top: int, width: int) -> None:
     """Write one line, cut to `width`."""
-    font, text = ImageFont.load_default(16), " ".join(text.split())[:width]
+    text = " ".join(text.split())[:width]
+    font = font_for(text, 15)
     while font.getlength(text) > width - 2 * MARGIN and len(text) > 3:
         text = text[:-4] + "..."
     ImageDraw.Draw(page).text((left + MARGIN, top + LINE_HEIGHT // 2), text, "black", font, anchor="lm")

@@ -56,7 +56,7 @@ class BatchPipeline(Pipeline):
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
         for_preprocess, for_forward = _options_of(self.preprocess), [*_options_of(self._forward), *self.more_options]
-        known = list(dict.fromkeys([*for_preprocess, *for_forward]))
+        known = [*for_preprocess, *for_forward]
         if unknown := options.keys() - known:
             raise InputError(
                 f"This pipeline takes {', '.join([*self.fields, 'batch_size', *known])}, not {min(unknown)}."

@@ -10,8 +10,6 @@ from vlp_hf.pipelines.inputs import Item
 from vlp_hf.processing.spelling import Spellings
 from vlp_hf.processing.targets import choices_in
 
-Choices = Sequence[list[str] | None]  # for each question
-
 
 class VisualQuestionAnsweringPipeline(RankedAnswers):
     """`pipe(image=, question=, top_k=5)` returns `[{"answer", "score"}, ...]`, best first.
@@ -21,6 +19,7 @@ class VisualQuestionAnsweringPipeline(RankedAnswers):
 
     model_task = "vqa"
     fields = ("image", "question")
+    host_inputs = (*RankedAnswers.host_inputs, "choices")
 
     def preprocess(
         self,
@@ -28,18 +27,15 @@ class VisualQuestionAnsweringPipeline(RankedAnswers):
         truncation: bool = False,
         max_length: int | None = None,
         choices: Sequence[str] | None = None,
-    ) -> tuple[Any, Choices]:
+    ) -> Any:
         if choices is not None and any(item.get("choices") is not None for item in items):
             raise InputError("Got choices for the call and in an item. Give only one of them.")
         cells = [item.get("choices") if choices is None else choices for item in items]
         offered = [None if cell is None else list(dict.fromkeys(choices_in(cell))) for cell in cells]
-        return super().preprocess(items, truncation, max_length), offered
+        return {**super().preprocess(items, truncation, max_length), "choices": offered}
 
-    def forward(self, inputs: tuple[Any, Choices], **options: Any) -> Any:
-        tensors, choices = inputs
-        return super().forward(tensors, choices=choices, **options)
-
-    def _forward(self, inputs: Any, top_k: int = 5, choices: Choices = ()) -> list[list[dict[str, Any]]]:
+    def _forward(self, inputs: Any, top_k: int = 5) -> list[list[dict[str, Any]]]:
+        choices: list[list[str] | None] = inputs.pop("choices")
         offered = dict.fromkeys(choice for each in choices for choice in each or ())
         columns = {choice: self._spellings.find(choice) for choice in offered}
         num_answers = self.model.config.num_labels

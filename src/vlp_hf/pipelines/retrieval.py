@@ -29,8 +29,9 @@ Found = tuple[list[Any], Tensor, Tensor]  # images, and for each text its candid
 class ImageTextRetrievalPipeline(MatchingPipeline):
     """`pipe(text, images, top_k=5)` returns `[{"image", "score"}, ...]`, best first, or one such list per text.
 
-    `images` is a list or a folder. Embeddings choose a `shortlist`, which the fusion model re-ranks; those of a folder
-    are saved in the file `index`. They are the model's own, or those of the CLIP-like `retriever` that the pipeline is
+    `images` is a list, a folder, or what `open_index` gives. Embeddings choose a `shortlist`, which the fusion model
+    re-ranks; those of a folder are saved in the file `index`.
+    They are the model's own, or those of the CLIP-like `retriever` that the pipeline is
     built with. With neither, every image is scored. A dual encoder has only the first stage. Scores are logits, and
     compare within one text's results.
     """
@@ -46,6 +47,14 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
             refuse_reranking(retriever=retriever)
         embeds = retriever is not None or has_embeddings(self.model)
         self.embedder = embedder_for(self.model, self.processor, retriever) if embeds else None
+
+    def open_index(
+        self, folder: str | PathLike[str], file: str | PathLike[str] | None = None, shared: bool = False
+    ) -> ImageIndex:
+        """The folder's photos as they are now. Searching this in the folder's place spares listing it on each call."""
+        if self.embedder is None:
+            raise InputError("This model has no embeddings to index. Name a retriever.")
+        return ImageIndex.of_folder(folder, self.embedder, file, shared)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
         if unknown := options.keys() - {"top_k", "shortlist", "index", "rerank_weight"}:
@@ -70,9 +79,14 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
         texts, images = inputs
         folder = Path(images) if isinstance(images, str | PathLike) and Path(images).is_dir() else None
         self._check(top_k, shortlist, index, rerank_weight, folder)
-        given = [] if folder else [item["image"] for item in items_of({"image": images}, "image")[0]]
-        photos = folder or as_list(fetched(given))
-        as_given = {} if isinstance(photos, Path) else dict(zip(map(id, photos), given, strict=True))
+        if isinstance(images, ImageIndex) and images.embedder is not self.embedder:
+            raise InputError("This index was opened by another pipeline. Open it with this one.")
+        as_given = {}
+        photos: Any = folder or images
+        if folder is None and not isinstance(images, ImageIndex):
+            given = [item["image"] for item in items_of({"image": images}, "image")[0]]
+            photos = as_list(fetched(given))
+            as_given = dict(zip(map(id, photos), given, strict=True))
         if self.embedder is None:
             found, places, scores = self._score_every_image(texts, photos, top_k, batch_size)
         else:
@@ -108,16 +122,16 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
             )
 
     def _shortlist(
-        self, embedder: Embedder, texts: list[str], photos: Path | list[Any], count: int, index: Any
+        self, embedder: Embedder, texts: list[str], photos: Path | ImageIndex | list[Any], count: int, index: Any
     ) -> tuple[list[Any], Shortlists]:
         """Some images, and each text's best candidates among them."""
         queries = embedder.embed_texts(texts)
-        if not isinstance(photos, Path):
+        if isinstance(photos, list):
             return photos, Shortlists.of(queries, embedder.embed_images(photos), count, embedder.calibration)
-        saved = ImageIndex.of_folder(photos, embedder, index)
+        saved = photos if isinstance(photos, ImageIndex) else self.open_index(photos, index)
         shortlists = Shortlists.of(queries, saved.vectors, count, embedder.calibration)
         chosen, shortlists.candidates = shortlists.candidates.unique(return_inverse=True)
-        return [str(photos / saved.names[place]) for place in chosen.tolist()], shortlists
+        return [str(saved.folder / saved.names[place]) for place in chosen.tolist()], shortlists
 
     def _score_every_image(self, texts: list[str], photos: Path | list[Any], count: int, batch_size: int) -> Found:
         """Only each text's best `count` so far are kept. In a folder, a file that cannot be read is left out."""

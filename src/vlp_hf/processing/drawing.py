@@ -4,8 +4,9 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw
 
+from vlp_hf.processing.fonts import font_for
 from vlp_hf.processing.images import ImageSource, read_image
 
 _SMALLEST_CANVAS = 480  # a smaller image is enlarged, or its captions would cover it
@@ -24,7 +25,7 @@ def draw_regions(
     zoom = max(1, _SMALLEST_CANVAS // max(picture.size))
     picture = picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
     canvas, size = ImageDraw.Draw(picture), max(12, max(picture.size) // 50)
-    font, captions = ImageFont.load_default(size), []
+    captions = []
     for index, box in enumerate(regions["boxes"]):
         label, score, attributes = (_item(regions, name, index) for name in ("labels", "scores", "attributes"))
         if score is not None and score < min_score:
@@ -36,6 +37,7 @@ def draw_regions(
             words = [*(attributes or [])[:max_attributes], label, *([] if score is None else [f"{score:.2f}"])]
             captions.append((" ".join(words), left, top, colour))
     for text, left, top, colour in reversed(captions):  # the first region ends on top
+        font = font_for(text, size)
         corner = (max(0, min(left, picture.width - font.getlength(text))), max(0, top - size * 1.2))
         canvas.rectangle((*corner, corner[0] + font.getlength(text), corner[1] + size * 1.2), fill=colour)
         canvas.text(corner, text, fill="black", font=font)

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from torch import Tensor
 from vlp_hf.errors import InputError, require_format
 from vlp_hf.processing.images import UnreadableImage, image_files
 from vlp_hf.search.embedders import Embedder
+from vlp_hf.utils import ranks
 from vlp_hf.utils.progress import progress
 from vlp_hf.utils.writing import draft_file
 
@@ -37,12 +38,20 @@ class ImageIndex:
     folder: Path
     names: list[str]
     vectors: Tensor  # (photos, embedding)
+    embedder: Embedder  # which made them
 
     @classmethod
     def of_folder(
-        cls, folder: str | PathLike[str], embedder: Embedder, file: str | PathLike[str] | None = None
+        cls,
+        folder: str | PathLike[str],
+        embedder: Embedder,
+        file: str | PathLike[str] | None = None,
+        shared: bool = False,
     ) -> Self:
-        """Open the index saved in `file`, by default in the cache, and embed only new and changed photos."""
+        """Open the index saved in `file`, by default in the cache, and embed only new and changed photos.
+
+        If the work is `shared`, every process of torchrun must make this call, and each embeds a part.
+        """
         folder, fingerprint = Path(folder), embedder.fingerprint()
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder.")
@@ -53,17 +62,25 @@ class ImageIndex:
         vectors = {entry: saved[entry] for entry in entries if entry in saved}
         missing = [entry for entry in entries if entry not in saved]
         num_saved, changed = len(vectors), len(vectors) < len(saved)
+        is_writer = not shared or ranks.rank() == 0
+        size = _BATCH_SIZE * (ranks.count() if shared else 1)
 
-        for start in progress(range(0, len(missing), _BATCH_SIZE), "Indexing"):
-            vectors |= _embed(missing[start : start + _BATCH_SIZE], folder, embedder)
-            if len(vectors) - num_saved >= max(_MIN_UNSAVED, num_saved // 10):
+        def embed(some: Iterable[Entry]) -> Iterable[tuple[Entry, Tensor]]:
+            return _embed(list(some), folder, embedder).items()
+
+        if shared:
+            ranks.wait()  # until all have read the file that one is about to replace
+        for start in progress(range(0, len(missing), size), "Indexing"):
+            batch = missing[start : start + size]
+            vectors.update(ranks.map_shares(embed, batch) if shared else embed(batch))
+            if is_writer and len(vectors) - num_saved >= max(_MIN_UNSAVED, num_saved // 10):
                 _write(file, fingerprint, vectors)
                 num_saved = len(vectors)
         if not vectors:
             raise InputError(f"{folder} holds no image that can be read.")
-        if changed or len(vectors) > num_saved:
+        if is_writer and (changed or len(vectors) > num_saved):
             _write(file, fingerprint, vectors)
-        return cls(folder, [name for name, _ in vectors], torch.stack(list(vectors.values())))
+        return cls(folder, [name for name, _ in vectors], torch.stack(list(vectors.values())), embedder)
 
 
 def readable(path: str | Path, read: Callable[[list[Any]], list[Any]]) -> Any:

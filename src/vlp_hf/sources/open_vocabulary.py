@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_convert, box_iou, clip_boxes_to_image, nms
-from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
+from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor, PreTrainedModel, ProcessorMixin
 
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.feature_cache import DiskCache, precision_on
@@ -42,7 +42,9 @@ class OpenVocabularySource(RegionSource):
     model_types = ("owlvit", "owlv2")
     _LIMITS: ClassVar = {"score_threshold": 0.1, "min_detections": 10, "max_detections": 50, "nms_threshold": 0.5}
 
-    def __init__(self, model: Any, processor: Any, labels: Sequence[str] | None = None, **limits: Any) -> None:
+    def __init__(
+        self, model: PreTrainedModel, processor: ProcessorMixin, labels: Sequence[str] | None = None, **limits: Any
+    ) -> None:
         refuse_unknown(limits, [*self._LIMITS, "labels", "dual_encoder"])
         super().__init__(use_faster_linear(model), processor)
         self.limits = checked_limits(limits, self._LIMITS)
@@ -81,10 +83,11 @@ class OpenVocabularySource(RegionSource):
     def embed_names(self, names: Sequence[str]) -> Tensor:
         """Kept on disk, as the default names take ten times as long as a photo."""
         prompts = [_PROMPT.format(name) for name in names]
-        tokens = self.image_processor.tokenizer(prompts, padding=True, split_special_tokens=True, return_tensors="pt")
+        tokenizer = self.image_processor.tokenizer
+        tokens = tokenizer(prompts, padding=True, split_special_tokens=True, return_tensors="pt")
         limit = self.model.config.text_config.max_position_embeddings
         if tokens["input_ids"].shape[1] > limit:
-            longest = names[int(tokens["attention_mask"].sum(1).argmax())]
+            longest = names[int((tokens["input_ids"] != tokenizer.pad_token_id).sum(1).argmax())]
             raise InputError(f"The name {longest!r} is too long: with its prompt, the detector reads {limit} tokens.")
         ids, networks = tokens["input_ids"].to(self.model.device), self.model.base_model
         # The projection is small, and outside the text model whose weights name the entry.

@@ -13,7 +13,13 @@ from vlp_hf.utils.sections import parse_fields
 
 logger = logging.getLogger(__name__)
 
-_DEFAULTS = {"remove_unused_columns": False, "logging_steps": 0.05, "save_total_limit": 2, "report_to": "none"}
+_DEFAULTS = {
+    "remove_unused_columns": False,
+    "logging_steps": 0.05,
+    "save_total_limit": 2,
+    "report_to": "none",
+    "disable_tqdm": False,  # or it would follow the level of transformers' logging
+}
 _COUNTS = ("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs")
 # Fields of `TrainingArguments` that a recipe would not read, and what does their work.
 _REPLACED = {

@@ -13,6 +13,7 @@ from vlp_hf.tasks import TASKS
 from vlp_hf.training.arguments import parse_settings, training_arguments
 from vlp_hf.training.folder import RunFolder
 from vlp_hf.training.job import Job
+from vlp_hf.training.progress import TrainingBar
 from vlp_hf.training.recipe import Recipe
 from vlp_hf.training.tasks import detection, fusion
 from vlp_hf.training.trainer import Trainer
@@ -67,6 +68,9 @@ def _run(job: Job, recipe: Recipe, args: transformers.TrainingArguments, checkpo
         max_unreadable=job.max_unreadable,
         recipe=recipe.described(),
     )
+    for printer in (transformers.ProgressCallback, transformers.PrinterCallback):
+        trainer.remove_callback(printer)
+    trainer.add_callback(TrainingBar())
     with counting_truncation(job.train_dataset, job.processor, job.model.config) as truncated:
         outcome = trainer.train(resume_from_checkpoint=checkpoint)
     with saving(output_dir):

@@ -14,6 +14,7 @@ from vlp_hf.data import scenes
 from vlp_hf.errors import InputError
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.processing.tokenizers import word_tokenizer
+from vlp_hf.utils.progress import silenced
 from vlp_hf.utils.sections import Section, parse_fields
 from vlp_hf.utils.yaml_files import merge
 
@@ -71,7 +72,10 @@ class ModelSection(NewModel):
                 "Set model.checkpoint to null for a new model, or model.approach to null to go on from this one."
             )
         settings = parse_fields(self.config, approach.config_class, "model.config") | labels
-        return zoo.load(checkpoint, task, self.processor | {"tokenizer": tokenizer}, dtype=torch.float32, **settings)
+        with silenced("vlp_hf.modeling.pretrained", "train the model before you use it"):
+            return zoo.load(
+                checkpoint, task, self.processor | {"tokenizer": tokenizer}, dtype=torch.float32, **settings
+            )
 
     def _create(self, approach: str, task: str, tokenizer: Any, labels: dict[str, Any]) -> Start:
         given = self.model_dump(include=set(NewModel.model_fields), exclude_unset=True)
