@@ -35,10 +35,8 @@ def predict_files(pipe: BatchPipeline, names: Sequence[str], texts: Sequence[str
         if len(images) % size:
             raise InputError(f"Each text needs {size} images; got {len(images)}.")
         images = [images[start : start + size] for start in range(0, len(images), size)]
-    values = product(images or [None], texts or [None])
-    items = [
-        {name: value for name, value in zip(pipe.fields, each, strict=False) if value is not None} for each in values
-    ]
+    given = {name: values for name, values in zip(pipe.fields, (images, texts), strict=False) if values}
+    items = [dict(zip(given, values, strict=True)) for values in product(*given.values())]
     rows = list(in_chunks(partial(predict_items, pipe), items, chunk_size(pipe)))
     report_errors(rows)
     return rows

@@ -6,7 +6,7 @@ from transformers import PreTrainedModel
 
 from vlp_hf.errors import InputError
 from vlp_hf.pipelines.base import FusionPipeline
-from vlp_hf.tasks import LABEL_THRESHOLD, MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from vlp_hf.tasks import LABEL_THRESHOLD, REGRESSION, SINGLE_LABEL
 
 
 class ImageTextClassificationPipeline(FusionPipeline):
@@ -25,8 +25,9 @@ class ImageTextClassificationPipeline(FusionPipeline):
             self.fields = ("images", "text")
 
     def keep_answers_only(self) -> None:
-        defaults = {SINGLE_LABEL: {"top_k": 1}, MULTI_LABEL: {"threshold": LABEL_THRESHOLD}, REGRESSION: {}}
-        self._forward_params: dict[str, Any] = self._forward_params or defaults[self.model.problem_type]
+        if not self._forward_params and self.model.problem_type != REGRESSION:
+            is_single = self.model.problem_type == SINGLE_LABEL
+            self._forward_params.update({"top_k": 1} if is_single else {"threshold": LABEL_THRESHOLD})
 
     def _forward(
         self, inputs: Any, top_k: int | None = None, threshold: float | None = None

@@ -41,7 +41,8 @@ class PredictedTable:
 
     def _nested(self) -> tuple[list[str], Iterator[Cells]]:
         pairs = zip(self.rows, self.outcomes, strict=True)
-        title, missing = ("embedding", None) if self.has_vectors else ("predictions", [])
+        title = "embedding" if self.has_vectors else "predictions"
+        missing: list | None = None if self.has_vectors else []
         rows = ([*cells, _result(outcome, missing), outcome.get("error", ABSENT)] for cells, outcome in pairs)
         return self._header_with([title, "error"]), rows
 
