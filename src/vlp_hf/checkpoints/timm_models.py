@@ -19,7 +19,7 @@ def is_timm_model(repository: Repository) -> bool:
 
 
 def load_timm_model(
-    name: str, cache_dir: str | None = None, revision: str | None = None, img_size: int | None = None, **_: Any
+    name: str, cache_dir: str | None = None, revision: str | None = None, img_size: int | None = None, **_: object
 ) -> Any:
     """Load `name`, which is a timm name, a Hub id or a folder saved by timm, with its weights."""
     overlay = None

@@ -89,7 +89,7 @@ def rank_gallery(pipe: BatchPipeline, items: list[Row], names: Mapping[str | byt
     return _answered(rank, items)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     """`value` as JSON can hold it."""
     return json.loads(json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else None))
 

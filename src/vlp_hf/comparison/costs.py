@@ -13,6 +13,7 @@ from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetectio
 from vlp_hf.modeling.operations import count_operations, seconds_of
 from vlp_hf.modeling.pretrained import is_fusion_model
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
+from vlp_hf.processing.images import ImageSource
 from vlp_hf.processing.regions import DetectorSource
 from vlp_hf.processing.tokenizers import word_tokenizer
 from vlp_hf.search.embedders import ClipEmbedder
@@ -28,7 +29,7 @@ _QUESTION = "What color is the shirt of the man on the left?"
 
 
 @torch.no_grad()
-def measure(model: PreTrainedModel, processor: ProcessorMixin, image: Any, text: str) -> dict[str, float]:
+def measure(model: PreTrainedModel, processor: ProcessorMixin, image: ImageSource, text: str) -> dict[str, float]:
     """For one text and one image, or a list of them for reasoning.
 
     Visual embedding runs from the image to its tokens, any detector included, and fusion from there to the logits.

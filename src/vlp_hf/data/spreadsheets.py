@@ -28,7 +28,7 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]
 _MAX_EXCEL_ROWS, _MAX_EXCEL_CHARACTERS, _MAX_EXCEL_INTEGER = 1_048_575, 32_767, 10**15
 
 
-def escape_formula(cell: Any) -> Any:
+def escape_formula(cell: object) -> Any:
     """`cell`, with a leading quote if a spreadsheet would run it as a formula. It does not run `-5`."""
     if not isinstance(cell, str) or _NUMBER_OR_DASH.fullmatch(cell.strip()):
         return cell
@@ -63,7 +63,7 @@ def as_records(header: Sequence[str], rows: Iterable[Cells]) -> Iterable[dict[st
     return ({key: cell for key, cell in zip(keys, cells, strict=True) if cell is not ABSENT} for cells in rows)
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=_for_json)
 
 
@@ -114,7 +114,7 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Cells]) ->
     book.save(path)
 
 
-def _excel_value(value: Any) -> Any:
+def _excel_value(value: object) -> Any:
     """What Excel cannot hold exactly becomes text, with control characters in its own escape."""
     if isinstance(value, int | float | Decimal) and abs(float(value)) < _MAX_EXCEL_INTEGER:
         return value
@@ -123,7 +123,7 @@ def _excel_value(value: Any) -> Any:
     return _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
 
 
-def _flat(cell: Any) -> Any:
+def _flat(cell: object) -> Any:
     if cell is ABSENT:
         return None
     return as_json(cell) if isinstance(cell, list | dict) else cell

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import Subset
 
 from vlp_hf.evaluation.options import Evaluation
 from vlp_hf.evaluation.predictions import AnswerPredictions, CaptionPredictions, MeanLosses, ReasoningPredictions
@@ -24,7 +25,7 @@ def predict_answers(model: TaskModel, processor: FusionProcessor, rows: Rows, op
     as_in_training: dict[str, Any] = {"truncation": True, "max_length": processor.max_length_for(model.config)}
     pipe = VisualQuestionAnsweringPipeline(model, processor, device=model.device, **as_in_training)
 
-    def answer(share: Any) -> Iterable[dict[str, Any]]:
+    def answer(share: Subset) -> Iterable[dict[str, Any]]:
         results = pipe(iter(share), top_k=1, batch_size=options.batch_size)
         return (best for (best,) in progress(results, "Answering", len(share)))
 
@@ -48,7 +49,7 @@ def predict_captions(
 ) -> CaptionPredictions:
     pipe = ImageCaptioningPipeline(model, processor, device=model.device)
 
-    def caption(share: Any) -> Iterable[str]:
+    def caption(share: Subset) -> Iterable[str]:
         results = pipe(iter(share), batch_size=options.batch_size)
         return (best["generated_text"] for (best,) in progress(results, "Captioning", len(share)))
 

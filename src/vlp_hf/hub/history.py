@@ -54,7 +54,7 @@ def is_hub_id(name: str) -> bool:
     return bool(_HUB_ID.fullmatch(name))
 
 
-def public(value: Any) -> Any:
+def public(value: object) -> Any:
     """`value` without tokens and folder settings, and with each path or URL cut to its last part."""
     if isinstance(value, Mapping):
         return {public(key): public(each) for key, each in value.items() if not _PRIVATE_KEY.fullmatch(str(key))}

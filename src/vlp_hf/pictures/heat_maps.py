@@ -1,7 +1,7 @@
 """Where in an image a text's words look: at patches, grid cells or regions."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from vlp_hf.errors import InputError
 from vlp_hf.pictures.layout import fitted, titled
 from vlp_hf.pipelines.inputs import fetched
-from vlp_hf.processing.images import read_image
+from vlp_hf.processing.images import ImageSource, read_image
 from vlp_hf.processing.processor import FusionProcessor
 
 _SIDE = 384
@@ -27,7 +27,11 @@ class WordAttention(NamedTuple):
 
 @torch.no_grad()
 def word_attention(
-    model: PreTrainedModel, image: Any, text: str, words: str | None = None, processor: FusionProcessor | None = None
+    model: PreTrainedModel,
+    image: ImageSource,
+    text: str,
+    words: str | None = None,
+    processor: FusionProcessor | None = None,
 ) -> WordAttention:
     """The attention that `words` of `text`, by default all of them, pay to each visual token.
 
@@ -65,7 +69,11 @@ def word_attention(
 
 
 def draw_heat_map(
-    model: PreTrainedModel, image: Any, text: str, words: str | None = None, processor: FusionProcessor | None = None
+    model: PreTrainedModel,
+    image: ImageSource,
+    text: str,
+    words: str | None = None,
+    processor: FusionProcessor | None = None,
 ) -> Image.Image:
     """The image, lit where `word_attention` is high and dimmed elsewhere."""
     (image,) = fetched([image])

@@ -1,18 +1,16 @@
 """What the pictures share."""
 
-from typing import Any
-
 from PIL import Image, ImageDraw, ImageOps
 
 from vlp_hf.pipelines.inputs import fetched
 from vlp_hf.processing.fonts import font_for
-from vlp_hf.processing.images import read_image
+from vlp_hf.processing.images import ImageSource, read_image
 
 LINE_HEIGHT = 28
 MARGIN = 8
 
 
-def fitted(image: Any, side: int) -> Image.Image:
+def fitted(image: ImageSource, side: int) -> Image.Image:
     """Anything that a pipeline takes as an image, with its longer side brought to `side`."""
     picture = read_image(*fetched([image]))
     return picture.resize([max(1, round(length * side / max(picture.size))) for length in picture.size])

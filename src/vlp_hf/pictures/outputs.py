@@ -9,6 +9,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.pictures.layout import LINE_HEIGHT, MARGIN, fitted, titled, write
 from vlp_hf.pipelines.inputs import fetched
 from vlp_hf.processing.drawing import draw_regions
+from vlp_hf.processing.images import ImageSource
 
 Results = Sequence[Mapping[str, Any]]
 
@@ -22,7 +23,7 @@ def name_of(result: Mapping[str, Any]) -> str:
     return next((str(result[key]) for key in _NAME_KEYS if key in result), "match")
 
 
-def draw_answers(image: Any, answers: Results, title: str = "") -> Image.Image:
+def draw_answers(image: ImageSource, answers: Results, title: str = "") -> Image.Image:
     """The image beside a bar for each answer, verdict, match, filled word or caption."""
     photo, answers = fitted(image, _PHOTO_SIDE), [answers] if isinstance(answers, Mapping) else answers
     left = photo.width + MARGIN
@@ -50,7 +51,7 @@ def draw_gallery(found: Results, title: str = "", columns: int = 5) -> Image.Ima
     return titled(page, title)
 
 
-def draw_detections(image: Any, detections: Results) -> Image.Image:
+def draw_detections(image: ImageSource, detections: Results) -> Image.Image:
     """The boxes that `object-detection` found. `draw_regions` draws those of `region-features`."""
     regions = {
         "boxes": [list(each["box"].values()) for each in _of_one_input(detections)],

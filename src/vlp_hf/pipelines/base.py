@@ -18,6 +18,7 @@ from transformers import Pipeline, PreTrainedModel
 from vlp_hf import zoo
 from vlp_hf.checkpoints import Checkpoint
 from vlp_hf.errors import InputError
+from vlp_hf.hub.card import Processor
 from vlp_hf.modeling.pretrained import FusionPreTrainedModel
 from vlp_hf.modeling.speedups import optimized
 from vlp_hf.pipelines.inputs import Item, fetched, items_of
@@ -50,7 +51,7 @@ class BatchPipeline(Pipeline):
         super().__init__(model.eval(), **{name: value for name, value in kwargs.items() if name not in _SPENT_OPTIONS})
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, processor: Any, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
+    def load(cls, checkpoint: Checkpoint, processor: Processor | None, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
         """The model with which to build this pipeline, and `processor` or else the checkpoint's own."""
         raise NotImplementedError
 
@@ -141,7 +142,11 @@ class FusionPipeline(BatchPipeline):
     host_inputs: ClassVar[tuple[str, ...]] = ("attention_mask", "pixel_mask", "region_mask", "image_index")
 
     def __init__(
-        self, model: PreTrainedModel, processor: Any = None, optimize: str | Sequence[str] | None = None, **kwargs: Any
+        self,
+        model: PreTrainedModel,
+        processor: Processor | None = None,
+        optimize: str | Sequence[str] | None = None,
+        **kwargs: Any,
     ) -> None:
         if getattr(model, "task", None) not in self.model_tasks():
             raise InputError(
@@ -176,7 +181,7 @@ class FusionPipeline(BatchPipeline):
         return cls.load(zoo.fetch_checkpoint(name_or_path, kwargs), None, **kwargs)[0]
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, processor: Any, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
+    def load(cls, checkpoint: Checkpoint, processor: Processor | None, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
         own = None
         if processor is None:
             with suppress(OSError, InputError):  # the pipeline reports it, unless it is given another
@@ -254,6 +259,6 @@ def _options_of(method: Callable) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
 
 
-def _require_count(name: str, value: Any, least: int = 1) -> None:
+def _require_count(name: str, value: object, least: int = 1) -> None:
     if not isinstance(value, int) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

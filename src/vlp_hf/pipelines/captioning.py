@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
+
 from vlp_hf.modeling.generation import OPTION_NAMES
 from vlp_hf.pipelines.base import FusionPipeline
 from vlp_hf.pipelines.inputs import Item
@@ -24,7 +26,7 @@ class ImageCaptioningPipeline(FusionPipeline):
         (images,) = self.columns(items)
         return self.encode(images, prompt)
 
-    def _forward(self, inputs: Any, **options: Any) -> list[list[dict[str, Any]]]:
+    def _forward(self, inputs: dict[str, Tensor], **options: Any) -> list[list[dict[str, Any]]]:
         options.setdefault("num_beams", 1 if options.get("do_sample") else _NUM_BEAMS)
         generated = self.model.generate(**inputs, **options, return_dict_in_generate=True)
         texts = self.processor.batch_decode(generated.sequences, skip_special_tokens=True)

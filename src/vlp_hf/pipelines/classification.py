@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from vlp_hf.errors import InputError
@@ -30,7 +31,7 @@ class ImageTextClassificationPipeline(FusionPipeline):
             self._forward_params.update({"top_k": 1} if is_single else {"threshold": LABEL_THRESHOLD})
 
     def _forward(
-        self, inputs: Any, top_k: int | None = None, threshold: float | None = None
+        self, inputs: dict[str, Tensor], top_k: int | None = None, threshold: float | None = None
     ) -> list[list[dict[str, Any]]]:
         logits = self.model(**inputs).logits
         scores = self.model.label_scores(logits)

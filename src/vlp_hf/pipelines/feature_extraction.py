@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from vlp_hf.errors import InputError
@@ -68,7 +69,7 @@ class FeatureExtractionPipeline(MatchingPipeline):
             vectors = embedder.embed_texts(values) if field == "text" else embedder.embed_images(fetched(values))
         return vectors.float().numpy()
 
-    def _forward(self, inputs: Any) -> np.ndarray:
+    def _forward(self, inputs: dict[str, Tensor]) -> np.ndarray:
         return self.model.get_pair_features(**inputs).float().cpu().numpy()
 
     def collect(self, results: Iterable[np.ndarray]) -> np.ndarray:

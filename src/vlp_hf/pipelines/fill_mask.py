@@ -20,7 +20,7 @@ class VisualFillMaskPipeline(RankedAnswers):
     reads_mask = True
     host_inputs = ()
 
-    def _forward(self, inputs: Any, top_k: int = 5) -> list[Any]:
+    def _forward(self, inputs: dict[str, Tensor], top_k: int = 5) -> list[Any]:
         in_text = inputs["attention_mask"].bool() & (inputs["token_type_ids"] == 0)
         rows = zip(inputs["input_ids"], self.model(**inputs).logits, in_text, strict=True)
         return [self._fill(ids[kept][1:-1], logits[kept][1:-1], top_k) for ids, logits, kept in rows]

@@ -35,7 +35,7 @@ def items_of(given: dict[str, Any], image_field: str) -> tuple[Iterable[Item], b
     return [item(row) for row in rows] if in_memory else map(item, rows), bool(columns)
 
 
-def _is_many(name: str, value: Any) -> bool:
+def _is_many(name: str, value: object) -> bool:
     if hasattr(value, "ndim"):  # a column, or a stack of images
         return value.ndim == 1 or value.ndim > (4 if name == _GROUP else 3)
     if name == _GROUP and isinstance(value, list | tuple):

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
+from torch import Tensor
 from transformers import AutoProcessor, PreTrainedModel
 
 from vlp_hf import zoo
 from vlp_hf.errors import InputError
+from vlp_hf.hub.card import Processor
 from vlp_hf.modeling.pretrained import is_fusion_model
 from vlp_hf.pipelines.base import BatchPipeline, FusionPipeline
 from vlp_hf.pipelines.inputs import Item
@@ -20,7 +22,7 @@ class MatchingPipeline(FusionPipeline):
 
     model_task = "retrieval"
 
-    def __init__(self, model: PreTrainedModel, processor: Any = None, **kwargs: Any) -> None:
+    def __init__(self, model: PreTrainedModel, processor: Processor | None = None, **kwargs: Any) -> None:
         if is_fusion_model(model) or zoo.task_of(model) != "retrieval":
             super().__init__(model, processor, **kwargs)
             return
@@ -63,7 +65,7 @@ class ImageTextMatchingPipeline(MatchingPipeline):
         with self.device_placement():
             return self._compare_embeddings(*inputs)
 
-    def _forward(self, inputs: Any) -> list[dict[str, float]]:
+    def _forward(self, inputs: dict[str, Tensor]) -> list[dict[str, float]]:
         outputs = self.model(**inputs)
         if self.model.task == "pretraining":
             scores = outputs.match_logits.float().softmax(-1)[:, self.model.config.match_label]

@@ -9,11 +9,13 @@ from transformers import (
     AutoModelForObjectDetection,
     AutoModelForZeroShotObjectDetection,
     AutoProcessor,
+    BaseImageProcessor,
     PreTrainedModel,
 )
 
 from vlp_hf.checkpoints import Checkpoint, split_hub_options
 from vlp_hf.errors import InputError
+from vlp_hf.hub.card import Processor
 from vlp_hf.pipelines.base import BatchPipeline
 from vlp_hf.processing.images import read_image
 from vlp_hf.sources import OpenVocabularySource
@@ -29,7 +31,11 @@ class DetectorPipeline(BatchPipeline):
     open_vocabulary: OpenVocabularySource | None = None
 
     def __init__(
-        self, model: PreTrainedModel, processor: Any = None, image_processor: Any = None, **kwargs: Any
+        self,
+        model: PreTrainedModel,
+        processor: Processor | None = None,
+        image_processor: BaseImageProcessor | None = None,
+        **kwargs: Any,
     ) -> None:
         if kwargs.pop("optimize", None):
             raise InputError("optimize speeds up fusion models only. For a detector, try dtype='bfloat16'.")
@@ -46,7 +52,7 @@ class DetectorPipeline(BatchPipeline):
         super().__init__(model, image_processor=image_processor, **kwargs)
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, processor: Any, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
+    def load(cls, checkpoint: Checkpoint, processor: Processor | None, **kwargs: Any) -> tuple[PreTrainedModel, Any]:
         hub_options, _ = split_hub_options(kwargs)
         model_class, processor_class = AutoModelForObjectDetection, AutoImageProcessor
         if checkpoint.model_type in OpenVocabularySource.model_types:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from vlp_hf.pipelines.base import RankedAnswers
 
 
@@ -11,6 +13,6 @@ class VisualReasoningPipeline(RankedAnswers):
     model_task = "reasoning"
     fields = ("images", "statement")
 
-    def _forward(self, inputs: Any, top_k: int = 2) -> list[list[dict[str, Any]]]:
+    def _forward(self, inputs: dict[str, Tensor], top_k: int = 2) -> list[list[dict[str, Any]]]:
         logits = self.model(**inputs).logits
         return self._best_labels(logits, logits.float().softmax(-1), top_k, "label")

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from vlp_hf.errors import InputError
+from vlp_hf.hub.card import Processor
 from vlp_hf.modeling.feature_cache import remembering_features
 from vlp_hf.modeling.pretrained import is_fusion_model
 from vlp_hf.pipelines.inputs import fetched, items_of
@@ -40,7 +41,11 @@ class ImageTextRetrievalPipeline(MatchingPipeline):
     ranks_images = True
 
     def __init__(
-        self, model: PreTrainedModel, processor: Any = None, retriever: str | PathLike[str] | None = None, **kwargs: Any
+        self,
+        model: PreTrainedModel,
+        processor: Processor | None = None,
+        retriever: str | PathLike[str] | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(model, processor, **kwargs)
         if not is_fusion_model(self.model):

@@ -12,6 +12,7 @@ from vlp_hf.modeling.feature_cache import remembering_features
 from vlp_hf.pipelines.base import BatchPipeline
 from vlp_hf.pipelines.inputs import Item
 from vlp_hf.pipelines.matching import MatchingPipeline
+from vlp_hf.processing.images import ImageSource
 from vlp_hf.search.embedders import embedder_for, has_embeddings
 from vlp_hf.search.reranking import own_rerank_weight
 from vlp_hf.search.scoring import score_all_pairs
@@ -29,7 +30,7 @@ class ZeroShotImageClassificationPipeline(MatchingPipeline):
         self.embedder = embedder_for(self.model, self.processor) if has_embeddings(self.model) else None
         self._embed_texts = lru_cache(maxsize=1)(self.embedder.embed_texts) if self.embedder else None
 
-    def __call__(self, image: Any, candidate_labels: Sequence[str] | None = None, **options: Any) -> Any:  # type: ignore[override]
+    def __call__(self, image: ImageSource, candidate_labels: Sequence[str] | None = None, **options: Any) -> Any:  # type: ignore[override]
         if (
             self._embed_texts is not None
         ):  # the labels are embedded once a call, as the model may be trained between two

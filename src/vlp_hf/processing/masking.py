@@ -3,11 +3,11 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import BaseImageProcessor, PreTrainedTokenizerBase
 
 IGNORE = -100
 
@@ -36,7 +36,9 @@ def choose_words(word_ids: Sequence[int], probability: float) -> list[int]:
     return chosen
 
 
-def hide_tokens(input_ids: Tensor, chosen: Sequence[Sequence[int]], tokenizer: Any) -> dict[str, Tensor]:
+def hide_tokens(
+    input_ids: Tensor, chosen: Sequence[Sequence[int]], tokenizer: PreTrainedTokenizerBase
+) -> dict[str, Tensor]:
     """Corrupt each row's `chosen` places: 80% become [MASK], 10% a random token, and 10% stay."""
     ids = input_ids.tolist()
     labels = [[IGNORE] * len(row) for row in ids]
@@ -49,7 +51,9 @@ def hide_tokens(input_ids: Tensor, chosen: Sequence[Sequence[int]], tokenizer: A
     return {"input_ids": torch.tensor(ids), "labels": torch.tensor(labels)}
 
 
-def patch_colours(pixel_values: Tensor, pixel_mask: Tensor, patch_size: int, image_processor: Any) -> Tensor:
+def patch_colours(
+    pixel_values: Tensor, pixel_mask: Tensor, patch_size: int, image_processor: BaseImageProcessor
+) -> Tensor:
     """Each patch's mean colour `(images, patches, 3)` in 0..255, in raster order, with -100 as padding."""
     mean, std = torch.tensor(image_processor.image_mean), torch.tensor(image_processor.image_std)
     colours = torch.nn.functional.avg_pool2d(pixel_values, patch_size).permute(0, 2, 3, 1) * std + mean

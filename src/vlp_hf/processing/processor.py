@@ -16,6 +16,7 @@ from torch import Tensor
 from transformers import (
     AutoConfig,
     AutoTokenizer,
+    BaseImageProcessor,
     BatchFeature,
     BertTokenizer,
     PreTrainedConfig,
@@ -28,6 +29,7 @@ from vlp_hf.checkpoints.repository import Repository
 from vlp_hf.errors import InputError, require_settings
 from vlp_hf.hub import remote_code
 from vlp_hf.hub.upload import create_repo, upload
+from vlp_hf.processing.images import ImageSource
 from vlp_hf.processing.pixels import as_list
 from vlp_hf.processing.regions import RegionSource
 from vlp_hf.processing.tokenizers import TruncationWarning, encode_for_dual_encoder, load_tokenizer, with_text_bounds
@@ -49,14 +51,16 @@ class FusionProcessor(ProcessorMixin):
 
     image_processor_type: ClassVar[type]
     default_max_length: ClassVar[int] = 40
-    image_processor: Any
-    tokenizer: Any
+    image_processor: BaseImageProcessor
+    tokenizer: PreTrainedTokenizerBase
     reads_regions: ClassVar[bool] = False  # in place of pixels
     region_source: RegionSource | None = None  # finds them in raw images
     use_tags = False
     _tower_tokenizer: PreTrainedTokenizerBase | None = None  # a dual encoder's own
 
-    def __init__(self, image_processor: Any, tokenizer: PreTrainedTokenizerBase, max_length: int | None = None) -> None:
+    def __init__(
+        self, image_processor: BaseImageProcessor, tokenizer: PreTrainedTokenizerBase, max_length: int | None = None
+    ) -> None:
         super().__init__(image_processor, with_text_bounds(tokenizer))
         self.max_length = max_length or min(self.default_max_length, tokenizer.model_max_length)
 
@@ -120,7 +124,7 @@ class FusionProcessor(ProcessorMixin):
         """A small image to trace a model with. Odd and even variants differ in shape."""
         return torch.rand(3, 64, 96) if variant % 2 else torch.rand(3, 96, 64)
 
-    def tags(self, image: Any) -> str:
+    def tags(self, image: ImageSource) -> str:
         """The words that describe an image and follow the text as a second segment."""
         return ""
 
@@ -293,7 +297,9 @@ class FusionProcessor(ProcessorMixin):
             processor._tower_tokenizer = AutoTokenizer.from_pretrained(dual_encoder, model_max_length=length)
         return processor.configure(**cls.settings_for(config) | settings)
 
-    def configure(self, tokenizer: Any = None, **settings: Any) -> Self:
+    def configure(
+        self, tokenizer: PreTrainedTokenizerBase | str | PathLike[str] | None = None, **settings: Any
+    ) -> Self:
         """Change, in place, this processor's settings or its image processor's."""
         if tokenizer is not None:
             self.tokenizer = with_text_bounds(load_tokenizer(tokenizer))
@@ -333,7 +339,11 @@ class FusionProcessor(ProcessorMixin):
 
     @classmethod
     def from_checkpoint(
-        cls, checkpoint: Checkpoint, hub_options: dict[str, Any], tokenizer: Any = None, **settings: Any
+        cls,
+        checkpoint: Checkpoint,
+        hub_options: dict[str, Any],
+        tokenizer: PreTrainedTokenizerBase | str | PathLike[str] | None = None,
+        **settings: Any,
     ) -> Self:
         """The processor of a checkpoint. A foreign one without a tokenizer has BERT's uncased one."""
         if checkpoint.processor_settings is None:
@@ -347,7 +357,7 @@ class FusionProcessor(ProcessorMixin):
             raise InputError(f"{checkpoint.name} has no tokenizer, and its vocabulary is not BERT's. Name a tokenizer.")
         return cls.from_config(config, load_tokenizer(tokenizer), **settings)
 
-    def _extended(self, tokenizer: Any) -> Self:
+    def _extended(self, tokenizer: PreTrainedTokenizerBase) -> Self:
         """Take a `tokenizer` that may add tokens to this one's, but gives none of them another id."""
         if tokenizer is None:
             return self

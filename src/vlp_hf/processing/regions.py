@@ -17,7 +17,14 @@ import xxhash
 from PIL import Image
 from torchvision.ops import batched_nms, clip_boxes_to_image
 from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING as DETECTORS
-from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForObjectDetection
+from transformers import (
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModel,
+    AutoModelForObjectDetection,
+    BaseImageProcessor,
+    PreTrainedModel,
+)
 
 from vlp_hf.checkpoints import for_any_repository
 from vlp_hf.checkpoints.detector import vocabulary_settings
@@ -77,13 +84,16 @@ class RegionSource(ABC):
         if "kind" in vars(cls):
             RegionSource.kinds[cls.kind] = cls
 
-    def __init__(self, model: Any, image_processor: Any) -> None:
+    def __init__(self, model: PreTrainedModel, image_processor: BaseImageProcessor) -> None:
         self.model, self.image_processor = model.eval(), image_processor
         self.networks = torch.nn.ModuleList([model])
 
     @staticmethod
     def from_pretrained(
-        name_or_path: Name = DEFAULT_SOURCE, device: Any = None, dual_encoder: Name | None = None, **options: Any
+        name_or_path: Name = DEFAULT_SOURCE,
+        device: torch.device | str | None = None,
+        dual_encoder: Name | None = None,
+        **options: Any,
     ) -> "RegionSource":
         """Load a saved source, OWL-ViT, a VinVL detector, any other object detector, or a timm ResNet for its grid.
 
@@ -158,7 +168,7 @@ class RegionSource(ABC):
         digest = xxhash.xxh3_64_hexdigest(json.dumps([settings, self._weight_digests], sort_keys=True).encode())
         return f"{self.kind}-{digest}"
 
-    def to(self, device: Any) -> Self:
+    def to(self, device: torch.device | str | None) -> Self:
         """Move to a device, or change to a dtype, which rounds the weights and so changes the `fingerprint`."""
         self.networks.to(device)
         if isinstance(device, torch.dtype):
@@ -244,7 +254,7 @@ class HubDetectorSource(RegionSource):
     def __init__(
         self,
         detector: Any,
-        detector_processor: Any,
+        detector_processor: BaseImageProcessor,
         backbone: Any = DEFAULT_BACKBONE,
         image_processor: VinVLDetectorImageProcessor | None = None,
         **limits: Any,

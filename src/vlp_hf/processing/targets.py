@@ -9,12 +9,12 @@ from vlp_hf.errors import InputError
 _TRUTHS = {"true": 1, "false": 0}
 
 
-def as_plain(value: Any) -> Any:
+def as_plain(value: object) -> Any:
     """An array or a tensor as Python's own lists and numbers."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def answers_in(cell: Any) -> list[str]:
+def answers_in(cell: object) -> list[str]:
     """The answers in a text or number, a record with an `answer`, or a list or array of those."""
     cell = as_plain(cell)
     if isinstance(cell, list | tuple):
@@ -26,7 +26,7 @@ def answers_in(cell: Any) -> list[str]:
     raise InputError(f"An answer must be a text, a number or a record with the key answer, not {cell!r}.")
 
 
-def choices_in(cell: Any) -> list[str]:
+def choices_in(cell: object) -> list[str]:
     """The choices of one multiple-choice question."""
     choices = as_plain(cell)
     if not isinstance(choices, list | tuple) or not choices or not all(isinstance(c, str | Number) for c in choices):
@@ -34,7 +34,7 @@ def choices_in(cell: Any) -> list[str]:
     return list(map(str, choices))
 
 
-def label_in(cell: Any, num_labels: int) -> int:
+def label_in(cell: object, num_labels: int) -> int:
     """A class's number, from itself or from true or false."""
     cell = as_plain(cell)
     classes = {str(label): label for label in range(num_labels)} | _TRUTHS

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vlp_hf.modeling.feature_cache import remembering_features
 from vlp_hf.modeling.tasks import ForImageTextRetrieval
+from vlp_hf.processing.images import ImageSource
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.utils.progress import progress
 
@@ -71,7 +72,7 @@ class PairScorer:
             scores[places] = model.match_scores(model(**inputs, visual_tokens=visual_tokens).logits.float()).cpu()
         return scores
 
-    def _encode(self, rows: Tensor, image: Any) -> dict[str, Tensor]:
+    def _encode(self, rows: Tensor, image: ImageSource) -> dict[str, Tensor]:
         if self.untagged is None:
             captions = [self.captions[row] for row in rows.tolist()]
             tags = [self.processor.tags(image)] * len(captions)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
-from transformers import TrainerCallback, TrainerState, TrainingArguments
+from transformers import PreTrainedModel, TrainerCallback, TrainerState, TrainingArguments
 
 from vlp_hf.hub.history import Event, history_of, public
 
@@ -34,13 +34,21 @@ class RunHistory(TrainerCallback):
         self._measured_at = 0
 
     def on_log(
-        self, args: TrainingArguments, state: TrainerState, *_: Any, model: nn.Module, logs: dict[str, float], **__: Any
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        *_: object,
+        model: nn.Module,
+        logs: dict[str, float],
+        **__: object,
     ) -> None:
         if results := {name.removeprefix("eval_"): float(logs[name]) for name in logs if _is_result(name, logs[name])}:
             self._results, self._measured_at = results, state.global_step
         self.record(model, state)
 
-    def on_train_end(self, args: TrainingArguments, state: TrainerState, *_: Any, model: nn.Module, **__: Any) -> None:
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, *_: object, model: nn.Module, **__: object
+    ) -> None:
         if args.load_best_model_at_end and state.best_model_checkpoint is not None:
             self._results = {}  # they were those of other weights
         self.record(model, state)
@@ -53,7 +61,7 @@ class RunHistory(TrainerCallback):
         given = {name: value for name, value in (metadata | {"tags": _listed(tags)}).items() if value}
         self._run["metadata"] = self._run.get("metadata", {}) | given
 
-    def record(self, model: Any, state: TrainerState) -> None:
+    def record(self, model: PreTrainedModel, state: TrainerState) -> None:
         steps = state.global_step
         if (task := getattr(model, "task", None)) and (steps or self._results):
             results = self._results if self._measured_at == steps else {}
@@ -80,7 +88,7 @@ def _sources(settings: Any) -> Iterator[str]:
         yield from _sources(each)
 
 
-def _is_result(name: str, value: Any) -> bool:
+def _is_result(name: str, value: object) -> bool:
     is_number = isinstance(value, int | float) and math.isfinite(value)
     return is_number and name.startswith("eval_") and not name.endswith(_TIMINGS)
 

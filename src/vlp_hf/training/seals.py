@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
@@ -42,12 +41,12 @@ class SealCheckpoints(TrainerCallback):
         ranks.wait()
         self._together(args, save)
 
-    def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, *_: object, **__: object) -> None:
         self._together(args, lambda: seal(self._checkpoint, self._written()) if args.should_save else None)
         if args.should_save:
             rotate(self._checkpoint.parent, self._limit, state.best_model_checkpoint)
 
-    def on_train_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, *_: object, **__: object) -> None:
         if args.should_save and self._limit == 1 and state.best_model_checkpoint is not None:
             best = Path(state.best_model_checkpoint)
             for checkpoint in whole_checkpoints(best.parent):

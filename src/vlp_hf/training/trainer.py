@@ -271,7 +271,7 @@ class Trainer(transformers.Trainer):
         tags: str | list[str] | None = None,
         dataset_tags: str | list[str] | None = None,
         dataset: str | list[str] | None = None,
-        **known_from_the_model: Any,
+        **known_from_the_model: object,
     ) -> None:
         """Write the card, with these facts added."""
         self.history.add_facts(dataset_tags or dataset, tags, language=language, license=license)

@@ -51,11 +51,11 @@ class UnreadableImages(TrainerCallback, ExportableState):
         attributes = {"num_rows": self.num_rows, "num_skipped": self.num_skipped, "causes": dict(self.causes)}
         return {"args": {"max_share": self.max_share, "round_rows": self.round_rows}, "attributes": attributes}
 
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: object, **__: object) -> None:
         saved = state.stateful_callbacks.setdefault(type(self).__name__, self.state())["attributes"]
         self.num_rows, self.num_skipped, self.causes = saved["num_rows"], saved["num_skipped"], saved["causes"]
 
-    def on_save(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
+    def on_save(self, args: TrainingArguments, *_: object, **__: object) -> None:
         if self.num_skipped:
             logger.warning("Skipped %d rows with unreadable images, listed in %s.", self.num_skipped, self._write(args))
 

@@ -63,7 +63,7 @@ def merge(base: Any, changes: Any) -> Any:
     return base | {key: merge(base.get(key), value) for key, value in changes.items()}
 
 
-def nested(dotted_key: str, value: Any) -> Any:
+def nested(dotted_key: str, value: object) -> Any:
     for part in reversed(dotted_key.split(".")):
         value = {part: value}
     return value

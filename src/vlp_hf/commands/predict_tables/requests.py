@@ -83,7 +83,7 @@ def _only_table(source: Source) -> Table:
     return best[0]
 
 
-def _is_embedded(cell: Any) -> bool:
+def _is_embedded(cell: object) -> bool:
     if isinstance(cell, list):
         return any(map(_is_embedded, cell))
     return isinstance(cell.get("bytes") if isinstance(cell, Mapping) else cell, bytes)

@@ -126,7 +126,7 @@ def _finish_journals(folder: Path, name: str) -> None:
         journal.unlink()
 
 
-def _cell(value: Any, kind: pa.DataType) -> pa.Array:
+def _cell(value: object, kind: pa.DataType) -> pa.Array:
     """A column of one row. A matrix is handed over whole, not number by number."""
     if isinstance(value, np.ndarray) and value.ndim == 2:
         rows = pa.FixedSizeListArray.from_arrays(value.astype(np.float32).ravel(), type=kind.value_type)

@@ -25,11 +25,11 @@ class EmptyCell(InputError):
         self.name = name
 
 
-def is_empty(value: Any) -> bool:
+def is_empty(value: object) -> bool:
     return not value.strip() if isinstance(value, str) else value is None or value != value
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, Mapping) and (key := next(filter(value.__contains__, ("answer", "raw", "text")), None)):
@@ -39,7 +39,7 @@ def as_text(value: Any) -> str:
     return "" if is_empty(value) else json.dumps(value) if isinstance(value, bool) else str(value)
 
 
-def as_list(cell: Any, is_plural: bool, separator: str | None = None) -> list[Any]:
+def as_list(cell: object, is_plural: bool, separator: str | None = None) -> list[Any]:
     """A cell's values. Under a header that `is_plural`, text in brackets that is no list is a mistake."""
     if not isinstance(cell, str):
         return cell if isinstance(cell, list) else [cell]

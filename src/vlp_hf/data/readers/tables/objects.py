@@ -15,7 +15,7 @@ _KEYS = {
 _ENOUGH_BOXES = 20
 
 
-def read_boxes(cell: Any, box_format: str | None) -> list[Box]:
+def read_boxes(cell: object, box_format: str | None) -> list[Box]:
     """`boxes` are corners, and `bbox` is x, y, width and height, unless `box_format` says otherwise."""
     objects = _by_key(cell)
     if not objects:
@@ -43,7 +43,7 @@ def require_sized(cells: Iterable[Any]) -> None:
         raise InputError("`bbox` could be x, y, width and height, or two corners. Set box_format to 'xywh' or 'xyxy'.")
 
 
-def _by_key(cell: Any) -> dict[str, list[Any]]:
+def _by_key(cell: object) -> dict[str, list[Any]]:
     if is_empty(cell):
         raise EmptyCell("objects")
     objects = parse_literal(cell.strip()) if isinstance(cell, str) else cell

@@ -46,11 +46,11 @@ def split_column(source: Source, table: Table, columns: dict[str, list[int]], na
     return None
 
 
-def _split_name(cell: Any) -> str:
+def _split_name(cell: object) -> str:
     return "" if is_empty(cell) else answer_key(str(cell))
 
 
-def _folder(cell: Any) -> str:
+def _folder(cell: object) -> str:
     return cell.strip().replace("\\", "/").rpartition("/")[0] if isinstance(cell, str) else ""
 
 
