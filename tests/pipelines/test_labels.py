@@ -5,6 +5,7 @@ import json
 
 import aligned
 import numpy as np
+import peft
 import pyarrow.parquet as pq
 import pytest
 import tiny
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 
 import vlp_hf
 from vlp_hf import InputError
+from vlp_hf.comparison import Study, run_study
 from vlp_hf.data import label_settings, load_dataset
 from vlp_hf.training import evaluate, load_recipe, train
 from vlp_hf_cli import main
@@ -249,3 +251,36 @@ def test_a_dual_encoders_zero_shot_scores_and_embeddings_are_its_own(name, score
     cosines = embed(text=["a circle", "a star"]) @ embed(image)
     assert pipe.embedder.calibration.logits(torch.tensor(cosines)).tolist() == pytest.approx(logits.tolist(), abs=0.02)
     assert "vlp_hf" not in str(transformers.pipelines.PIPELINE_REGISTRY.check_task("feature-extraction"))
+
+
+def test_a_regression_model_starts_another_task(tmp_path):
+    folder = saved(tmp_path, "vilt", "classification", problem_type=REGRESSION)
+    assert vlp_hf.load(folder, "vqa")[0].config.problem_type is None
+
+
+@pytest.mark.parametrize("task", ["classification", "reasoning"])
+def test_lora_trains_and_saves_a_classifiers_heads(task, tmp_path):
+    for part in aligned.create("pixel_bert", "masked_lm"):
+        part.save_pretrained(tmp_path / "base")
+    labels = {"id2label": dict(enumerate(tiny.ANSWERS))} if task == "classification" else {}
+    model, processor = vlp_hf.load(tmp_path / "base", task, **labels)
+    adapted, rows = peft.get_peft_model(model, peft.LoraConfig(target_modules=["query"])), tiny.rows(task)
+    adapted.train()(**tiny.COLLATORS[task](processor, model.config)(rows)).loss.backward()
+    torch.optim.SGD(adapted.parameters(), lr=0.01).step()
+    adapted.eval().save_pretrained(tmp_path / "lora")
+    loaded = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "lora")
+    inputs = tiny.inputs(processor, rows)
+    torch.testing.assert_close(loaded(**inputs).logits, adapted(**inputs).logits, atol=1e-4, rtol=1e-4)
+    assert loaded.config.id2label == model.config.id2label
+
+
+def test_a_study_shows_that_text_alone_cannot_tell_the_photos_apart(tmp_path):
+    source = labelled(tmp_path, ["no", "yes", "yes", "no"])
+    stage = {"extends": "my_labels", "data": {"source": str(source), "texts_per_image": 1}}
+    stage["model"] = {"checkpoint": saved(tmp_path / "start", "vilt", "pretraining", initializer_range=0.05)}
+    stage["training"] = {"max_steps": 60, "learning_rate": 1e-3, "save_strategy": "no"}
+    study = Study(name="labels", seeds=[0], stages={"labels": stage}, variations={"Fused": {}})
+    study.scoring["classification"] = {"split": "train"}
+    results = run_study(study, tmp_path / "out")
+    accuracy = {name: entry["scores"]["classification"][0]["accuracy"] for name, entry in results["entries"].items()}
+    assert (accuracy["Fused"], accuracy["Control: text only"]) == (1, 0.5) and "AUROC" in results["table"]

@@ -125,7 +125,8 @@ class AnswerPredictions(LabelPredictions):
 
     def baselines(self) -> Scores:
         """With the share of the references that are not among the model's answers."""
-        known = set(map(self.key, self.labels))
+        offered = self.rows.column("choices") if "choices" in self.rows.dataset.column_names else []
+        known = set(map(self.key, chain(self.labels, *filter(None, offered))))
         unknown = fmean(self.key(answer) not in known for answer in chain.from_iterable(self.references()))
         return super().baselines() | {"unknown_references": unknown}
 

@@ -225,6 +225,8 @@ class FusionPreTrainedModel(HubModel, PreTrainedModel):
         if checkpoint.task != cls.task or "id2label" in kwargs or kwargs.get("num_labels", saved_count) != saved_count:
             settings.pop("id2label", None)
             settings.pop("num_labels", None)
+        if checkpoint.task != cls.task:
+            settings.pop("problem_type", None)
         blank = cls.config_class()
         overrides = {key: value for key, value in kwargs.items() if hasattr(blank, key) and key not in _LOADER_OPTIONS}
         config = cls.config_class(**settings | overrides)

@@ -30,6 +30,8 @@ from vlp_hf.utils import ranks
 from vlp_hf.utils.sections import parse_fields, require_known
 from vlp_hf.utils.seeds import data_seed
 
+_SET_BY_THE_TABLE = ("id2label", "label2id", "images_per_text", "target_mean", "target_std")
+
 
 def parse(recipe: Recipe) -> tuple[ModelSection, DataSection, Evaluation, dict[str, Any]]:
     start, data = ModelSection.parse(recipe.model, "model"), DataSection.parse(recipe.data, "data")
@@ -94,13 +96,15 @@ def _label_settings(task: str, start: ModelSection, data: DataSection, rows: Row
     given = start.config if start.opened else start.new.config | start.config
     if data.balance_classes and given.get("class_weights"):
         raise InputError("data.balance_classes sets model.config.class_weights. Give only one of them.")
-    settings = label_settings(rows.dataset, given.get("problem_type"), data.balance_classes)
-    if saved.get("problem_type") == settings["problem_type"]:
-        known = {int(index): label for index, label in saved.get("id2label", {}).items()}
-        if not data.balance_classes and None not in map(Spellings(known).find, settings["id2label"].values()):
-            # The model has every label, so its head goes on as it is.
-            return {"images_per_text": settings["images_per_text"]}
-    return {"class_weights": given.get("class_weights")} | settings
+    if name := next((name for name in _SET_BY_THE_TABLE if name in given), None):
+        raise InputError(f"Recipe key model.config.{name} has no effect, as the table's labels set it. Remove it.")
+    settings = {"class_weights": given.get("class_weights")}
+    settings |= label_settings(rows.dataset, given.get("problem_type"), data.balance_classes)
+    known = Spellings({int(index): label for index, label in saved.get("id2label", {}).items()})
+    has_every_label = None not in map(known.find, settings["id2label"].values())
+    if has_every_label and saved.get("problem_type") == settings["problem_type"] and not data.balance_classes:
+        return {name: settings[name] for name in ("class_weights", "images_per_text")}  # so its head goes on as it is
+    return settings
 
 
 def _require_scorable_choices(model: PreTrainedModel, processor: FusionProcessor, rows: Rows) -> None:
