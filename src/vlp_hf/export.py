@@ -16,6 +16,8 @@ from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector import VinVLDetectorConfig, VinVLForObjectDetection
 from vlp_hf.modeling.detector import boxes as box_ops
 from vlp_hf.processing.detector import VinVLDetectorImageProcessor
+from vlp_hf.processing.pixel_graph import FILTERS, save_pixel_graph
+from vlp_hf.processing.pixels import PixelImageProcessor
 from vlp_hf.processing.processor import FusionProcessor
 from vlp_hf.utils.writing import draft_folder, require_empty
 
@@ -64,6 +66,9 @@ def export(name_or_path: str | PathLike[str], output: str | PathLike[str]) -> di
         graphs = _fusion_graphs(model, processor)
     with draft_folder(Path(output)) as draft:
         errors = {graph.name: _write(model, graph, draft / graph.name) for graph in graphs}
+        pixels = getattr(processor, "image_processor", None)
+        if isinstance(pixels, PixelImageProcessor) and pixels.resample in FILTERS:
+            save_pixel_graph(pixels, draft / "pixels.onnx")
     model.config.save_pretrained(output)
     processor.save_pretrained(output)
     return errors
@@ -107,6 +112,8 @@ def _fusion_graphs(model: PreTrainedModel, processor: FusionProcessor) -> Iterat
         texts = ["a " * (place + 1) for place in range(batch)]
         inputs = processor.encode_pairs(texts, images, index, padding="max_length", max_length=length)
         del inputs["word_ids"]
+        if model.task is None or "tower_ids" not in model.head_inputs:
+            inputs.pop("tower_ids", None)
         return inputs | processor.encode_images(images, index)
 
     def run(**inputs: Tensor) -> Tensors:

@@ -1,5 +1,9 @@
 """Compiled, exported and ONNX graphs give the eager model's outputs."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import aligned
 import numpy as np
 import onnxruntime
@@ -10,6 +14,7 @@ from PIL import Image
 
 import vlp_hf
 from vlp_hf.export import export
+from vlp_hf.processing.pixel_graph import save_pixel_graph
 
 APPROACHES = ["vilt", "pixel_bert", "vinvl"]
 
@@ -100,3 +105,40 @@ def test_a_model_that_starts_from_a_dual_encoder_is_one_graph(approach, task):
     model, processor = aligned.create(approach, task)
     inputs = dict(tiny.inputs(processor, tiny.rows(task)))
     close(torch.export.export(model, (), inputs).module()(**inputs).logits, model(**inputs).logits)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"size": 96},
+        {"size": {"height": 32, "width": 48}, "resample": Image.Resampling.BILINEAR},
+        {"size": {"height": 32, "width": 32}, "do_center_crop": True},
+    ],
+)
+def test_the_pixel_graph_resizes_and_normalises_as_the_processor_does(settings, tmp_path):
+    processor = vlp_hf.ViLTImageProcessor(image_mean=(0.4, 0.5, 0.6), **settings)
+    save_pixel_graph(processor, tmp_path / "pixels.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "pixels.onnx")
+    for size in [(640, 480), (427, 640), (50, 50), (900, 61), (333, 500)]:
+        image = tiny.images()[0].resize(size)
+        pixels, mask = session.run(None, {"image": np.asarray(image)})
+        expected = processor(image)
+        torch.testing.assert_close(torch.from_numpy(pixels), expected["pixel_values"], atol=2.1 / 127.5, rtol=0)
+        assert torch.equal(torch.from_numpy(mask), expected["pixel_mask"])
+
+
+@pytest.mark.parametrize("create", [lambda: tiny.create("vilt", "vqa"), lambda: aligned.create("pixel_bert", "vqa")])
+def test_an_export_answers_without_torch(create, tmp_path):
+    model, processor = create()
+    model.mark_untrained(frozenset())
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "model")
+    export(tmp_path / "model", tmp_path / "exported")
+    script = Path(__file__).parents[2] / "examples" / "answer_without_torch.py"
+    without = "import sys, runpy; sys.modules.update(torch=None, transformers=None, vlp_hf=None); "
+    without += f"runpy.run_path({str(script)!r})"
+    pipe = vlp_hf.pipeline(model=tmp_path / "model", device="cpu")
+    for image, question in zip(tiny.images(), [*tiny.TEXTS[:3], "a [SEP] star"], strict=True):
+        image.save(photo := tmp_path / "photo.jpg")
+        printed = subprocess.check_output([sys.executable, "-c", without, tmp_path / "exported", photo, question])
+        assert printed.decode().strip() == pipe(photo, question)[0]["answer"]
