@@ -1,6 +1,6 @@
 """Classifying or scoring a text with one or more images."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -28,14 +28,16 @@ class MultiImageClassifier(PairClassifier):
     `(batch, text)`, or `(batch, images, text)` where it carries each image's tags.
     """
 
+    count_setting: ClassVar[str]  # the config field that gives their number
+
     def __init__(self, config: FusionConfig) -> None:
         if config.modality_type_vocab_size:
             config.modality_type_vocab_size = self.count_images(config) + 1
         super().__init__(config)
 
-    @staticmethod
-    def count_images(config: FusionConfig) -> int:
-        raise NotImplementedError
+    @classmethod
+    def count_images(cls, config: FusionConfig) -> int:
+        return getattr(config, cls.count_setting)
 
     @property
     def num_images(self) -> int:
@@ -51,8 +53,8 @@ class MultiImageClassifier(PairClassifier):
         given = 1 if image_index is None or image_index.ndim == 1 else image_index.shape[1]
         if given != self.num_images:
             raise InputError(
-                f"Each statement needs {self.num_images} images; got {given}. "
-                "Give the processor one list of images per text, as in images=[[left, right]]."
+                f"Each text needs {self.num_images} images; got {given}. Give the processor one list of images per "
+                f"text, as in images=[[left, right]], or make the model with {self.count_setting}={given}."
             )
         return super().prepare(**inputs)
 
@@ -129,10 +131,7 @@ class ForClassification(MultiImageClassifier):
     label_heads = ("classification_head", "aligned_head")
     head_inputs = ("tower_ids",)
     problem_types = (SINGLE_LABEL, MULTI_LABEL, REGRESSION)
-
-    @staticmethod
-    def count_images(config: FusionConfig) -> int:
-        return config.images_per_text
+    count_setting = "images_per_text"
 
     def add_head(self, config: FusionConfig) -> None:
         if config.class_weights is not None and len(config.class_weights) != config.num_labels:

@@ -24,10 +24,7 @@ class ForVisualReasoning(MultiImageClassifier):
 
     task = "reasoning"
     label_heads = ("reasoning_head",)
-
-    @staticmethod
-    def count_images(config: FusionConfig) -> int:
-        return config.num_images
+    count_setting = "num_images"
 
     def add_head(self, config: FusionConfig) -> None:
         if config.id2label == {0: "LABEL_0", 1: "LABEL_1"}:
