@@ -2,12 +2,9 @@
 
 import os
 import sys
-from typing import TypeVar
-
-Results = TypeVar("Results")
 
 
-def reported_once(results: Results) -> Results:
+def reported_once[Results](results: Results) -> Results:
     """Every process has the results. All but the first end here, without printing them."""
     from torch import distributed
 

@@ -1,7 +1,7 @@
 """A model card's text, from a model and its history."""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 from huggingface_hub import EvalResult, ModelCardData
@@ -12,7 +12,7 @@ from vlp_hf.tasks import TASKS, Task
 
 THIS_FOLDER = "."
 
-Processor: TypeAlias = ProcessorMixin | BaseImageProcessor  # a detector has the second
+type Processor = ProcessorMixin | BaseImageProcessor  # a detector has the second
 
 
 def card_text(

@@ -3,14 +3,11 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from tqdm.auto import tqdm
 
-Item = TypeVar("Item")
 
-
-def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """A progress bar for work that takes more than a moment."""
     return tqdm(items, description, total, leave=False, disable=None, delay=1)
 

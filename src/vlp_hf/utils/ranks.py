@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from accelerate import PartialState
@@ -13,8 +13,6 @@ from torch import distributed
 from torch.utils.data import Subset
 
 from vlp_hf.errors import InputError
-
-Result = TypeVar("Result")
 
 _PATIENCE = timedelta(days=7)
 
@@ -59,7 +57,7 @@ def main_first() -> Iterator[None]:
             wait()
 
 
-def gather(work: Callable[[], Result]) -> list[Result]:
+def gather[Result](work: Callable[[], Result]) -> list[Result]:
     """Every process's result of `work`, by rank. An `InputError` in one is raised in all, so that none waits."""
     if count() == 1:
         return [work()]
@@ -76,13 +74,13 @@ def gather(work: Callable[[], Result]) -> list[Result]:
     return outcomes
 
 
-def share_out(work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+def share_out[Result](work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """The results of `work` on consecutive `Subset`s of `items`, one a process. None is padded, or run if empty."""
     places = range(len(items) * rank() // count(), len(items) * (rank() + 1) // count())
     shares = gather(lambda: [work(Subset(items, places))] if places else [])  # type: ignore[arg-type]
     return [result for share in shares for result in share]
 
 
-def map_shares(work: Callable[[Any], Iterable[Result]], items: Sequence[Any]) -> list[Result]:
+def map_shares[Result](work: Callable[[Any], Iterable[Result]], items: Sequence[Any]) -> list[Result]:
     """As `share_out`, for `work` that gives a result for each item. Returns them all, in order."""
     return [result for results in share_out(lambda share: list(work(share)), items) for result in results]

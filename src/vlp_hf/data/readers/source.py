@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
@@ -20,7 +20,6 @@ from vlp_hf.data.readers.options import Options
 from vlp_hf.data.readers.text_files import open_text
 from vlp_hf.errors import InputError
 
-Record = TypeVar("Record")
 Position = tuple[object, int | None]  # a file, and a row of it counted from 1
 
 _ANNOTATION_FOLDERS = {"annotations", "karpathy", "questions"}
@@ -121,7 +120,7 @@ class Source:
         with open_text(path) as file:
             yield from (line.rstrip("\r\n") for line in self.each(path, file) if line.strip())
 
-    def each(self, origin: object, records: Iterable[Record]) -> Iterator[Record]:
+    def each[Record](self, origin: object, records: Iterable[Record]) -> Iterator[Record]:
         """The records of `origin`, noting which one is being read."""
         self.position = (origin, 1)
         for number, record in enumerate(records, start=1):

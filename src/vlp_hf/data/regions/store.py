@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from vlp_hf.errors import InputError
 from vlp_hf.processing.images import ImageSource, image_files, read_image
 from vlp_hf.processing.regions import Regions, RegionSource
 
-Images: TypeAlias = str | PathLike[str] | Dataset | DatasetDict | Mapping[str, ImageSource]
+type Images = str | PathLike[str] | Dataset | DatasetDict | Mapping[str, ImageSource]
 
 
 class RegionStore:

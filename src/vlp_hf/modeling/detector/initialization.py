@@ -1,15 +1,13 @@
 """First weights. transformers fills them a layer at a time, so a layer that departs from the rule carries its scale."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 from transformers import initialization as init
 
-Layer = TypeVar("Layer", bound=nn.Module)
 
-
-def starting_at(scale: float, layer: Layer) -> Layer:
+def starting_at[Layer: nn.Module](scale: float, layer: Layer) -> Layer:
     """`layer`, to start with this standard deviation or, if it is a norm, this gain."""
     vars(layer)["initial_scale"] = scale
     return layer

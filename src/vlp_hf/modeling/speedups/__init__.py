@@ -14,10 +14,8 @@ from vlp_hf.modeling.speedups.int8 import quantize
 DEFAULT_MERGE_RATIO = 0.3
 _SPEEDUPS = ("int8", "merge", "cuda-graphs")
 
-Model = TypeVar("Model", bound=PreTrainedModel)
 
-
-def optimized(model: Model, speedups: str | Sequence[str] | None) -> Model:
+def optimized[Model: PreTrainedModel](model: Model, speedups: str | Sequence[str] | None) -> Model:
     """A copy of a fusion model, for inference, that shares its weights. Move the model to its device first.
 
     Args:

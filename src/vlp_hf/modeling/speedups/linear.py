@@ -1,6 +1,6 @@
 """A linear layer that picks the faster of PyTorch's two CPU matrix libraries."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +9,6 @@ _MIN_WEIGHTS = 256 * 256  # below this, the call's overhead outweighs the gain
 _HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 # MKL leaves an AMD processor's AVX-512 unused. Without AVX-512, it is the faster by 10 to 20%.
 ONEDNN_IS_FASTER = _HAS_BOTH_LIBRARIES and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class Linear(nn.Linear):
@@ -38,7 +36,7 @@ class ZeroLinear(Linear):
     """A layer that a new model starts at zero, so that what it adds changes nothing until it has been trained."""
 
 
-def use_faster_linear(network: Network) -> Network:
+def use_faster_linear[Network: nn.Module](network: Network) -> Network:
     """Make every plain linear layer of another library's `network` one of ours, in place. Its weights stay."""
     for layer in network.modules():
         if type(layer) is nn.Linear:
