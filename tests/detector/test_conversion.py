@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from vlp_hf import VinVLDetectorConfig, VinVLDetectorImageProcessor, VinVLForObjectDetection, convert_detector
 from vlp_hf.checkpoints.detector import translate_settings, translate_weights
+from vlp_hf.checkpoints.pickles import read_torch_file
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.detector.proposals import make_cell_anchors
 
@@ -56,7 +57,7 @@ def test_the_released_x152_needs_no_yaml(golden, tmp_path):
 @pytest.mark.parametrize("prefix", ["", "module."])
 @pytest.mark.parametrize("from_trainer", [False, True])
 def test_every_wrapper_gives_the_same_weights(prefix, from_trainer, original, detector):
-    state = {prefix + key.removeprefix("module."): tensor for key, tensor in torch.load(original[0]).items()}
+    state = {prefix + key.removeprefix("module."): tensor for key, tensor in read_torch_file(original[0]).items()}
     torch.save({"model": state, "optimizer": {}, "iteration": 7} if from_trainer else state, original[0])
     assert_close(convert_detector(*original)[0].state_dict(), detector[0].state_dict(), atol=0, rtol=0)
 
@@ -68,7 +69,7 @@ def test_conversion_saves_the_flags_of_the_released_features(detector_folder):
 
 
 def test_a_detector_without_attributes_takes_a_list_of_names(original, tmp_path, images):
-    torch.save({key: t for key, t in torch.load(original[0]).items() if "attribute" not in key}, original[0])
+    torch.save({key: t for key, t in read_torch_file(original[0]).items() if "attribute" not in key}, original[0])
     (tmp_path / "names.txt").write_text("".join(f"thing {n}\n" for n in range(1, 21)))
     model, processor = convert_detector(*original, tmp_path / "names.txt")
     assert model.config.id2label[20] == "thing 20"
@@ -76,7 +77,9 @@ def test_a_detector_without_attributes_takes_a_list_of_names(original, tmp_path,
 
 
 def edit_weights(change):
-    return lambda folder: torch.save(change(torch.load(folder / "vinvl_tiny_c4.pth")), folder / "vinvl_tiny_c4.pth")
+    return lambda folder: torch.save(
+        change(read_torch_file(folder / "vinvl_tiny_c4.pth")), folder / "vinvl_tiny_c4.pth"
+    )
 
 
 def edit_text(name, old, new):

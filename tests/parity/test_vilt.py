@@ -13,6 +13,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import vlp_hf
+from vlp_hf.checkpoints.pickles import read_torch_file
 from vlp_hf.checkpoints.vilt import convert_original, convert_transformers
 from vlp_hf.modeling.losses import optimal_transport
 from vlp_hf.processing.masking import patch_colours
@@ -155,7 +156,7 @@ def test_transformers_epsilon_gives_transformers_outputs():
 
 def test_repo_without_prefix_heads_or_tokenizer(tmp_path):
     shutil.copy(GOLDEN / "hub_tiny" / "mlm" / "config.json", tmp_path)
-    weights = torch.load(GOLDEN / "hub_tiny" / "mlm" / "pytorch_model.bin")
+    weights = read_torch_file(GOLDEN / "hub_tiny" / "mlm" / "pytorch_model.bin")
     trunk = {key.removeprefix("vilt."): value for key, value in weights.items() if key.startswith("vilt.")}
     torch.save(trunk, tmp_path / "pytorch_model.bin")
     close(vlp_hf.ViLTModel.from_pretrained(tmp_path)(**PAIRS).pooler_output, PRETRAIN["pooled"])
@@ -205,7 +206,7 @@ def test_vqa_recipe_has_the_original_groups_and_schedule(tmp_path):
     trainer = Trainer(model, args, optimization=recipe.optimizer)
     trainer.create_optimizer_and_scheduler(expected["max_steps"])
 
-    original = torch.load(GOLDEN / "hub_tiny/vqa/pytorch_model.bin")
+    original = read_torch_file(GOLDEN / "hub_tiny/vqa/pytorch_model.bin")
     assert sum(map(torch.numel, model.parameters())) == sum(v.numel() for k, v in original.items() if "_ids" not in k)
     sizes = {
         key: tensor.numel()

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Sequence
 from itertools import chain
-from typing import TypeVar
 
 from transformers import PreTrainedModel
 

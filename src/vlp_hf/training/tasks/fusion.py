@@ -98,7 +98,7 @@ def _label_settings(task: str, start: ModelSection, data: DataSection, rows: Row
         raise InputError("data.balance_classes sets model.config.class_weights. Give only one of them.")
     if name := next((name for name in _SET_BY_THE_TABLE if name in given), None):
         raise InputError(f"Recipe key model.config.{name} has no effect, as the table's labels set it. Remove it.")
-    settings = {"class_weights": given.get("class_weights")}
+    settings: dict[str, Any] = {"class_weights": given.get("class_weights")}
     settings |= label_settings(rows.dataset, given.get("problem_type"), data.balance_classes)
     known = Spellings({int(index): label for index, label in saved.get("id2label", {}).items()})
     has_every_label = None not in map(known.find, settings["id2label"].values())
