@@ -53,6 +53,8 @@ class ImageIndex:
         If the work is `shared`, every process of torchrun must make this call, and each embeds a part.
         """
         folder, fingerprint = Path(folder), embedder.fingerprint()
+        if shared:
+            ranks.join()
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder.")
         default_name = xxhash.xxh3_128_hexdigest(os.fsencode(folder.resolve()) + fingerprint.encode())
