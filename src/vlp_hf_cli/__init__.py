@@ -5,6 +5,7 @@ that `--help` does not wait for torch.
 """
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
@@ -51,13 +52,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
-    """Imports make objects that live to the end. The collector would walk them again and again, and at exit."""
+    """Imports make objects that live to the end. The collector would walk them again and again."""
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # or Triton reports its frozen objects as leaks
 
 
 class _PrintVersion(argparse.Action):

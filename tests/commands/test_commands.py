@@ -249,3 +249,9 @@ def test_advice_names_the_commands_own_flag(tmp_path, capsys):
     tiny.images()[0].save(tmp_path / "photo.png")
     assert main(["predict", str(tmp_path), str(tmp_path / "photo.png"), "-q", "star " * 100]) == 1
     assert "or pass --truncation." in capsys.readouterr().err
+
+
+def test_a_commands_process_ends_in_silence(tmp_path):
+    command = [sys.executable, "-m", "vlp_hf_cli", "export", tmp_path, tmp_path / "out"]
+    (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert "has no config.json" in line
