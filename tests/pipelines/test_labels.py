@@ -108,6 +108,11 @@ def test_labels_with_two_readings_are_asked_about(labels, message, tmp_path):
         label_settings(load_dataset(labelled(tmp_path, labels), "classification"))
 
 
+def test_a_score_that_is_no_plain_number_is_refused_with_its_row(tmp_path):
+    with pytest.raises(InputError, match="'a star' has the label '1,200'"):
+        label_settings(load_dataset(labelled(tmp_path, ["1,200", "3"]), "classification"), REGRESSION)
+
+
 def test_rare_classes_can_be_weighted(tmp_path):
     rows = load_dataset(labelled(tmp_path, ["10", "2", "2", "2"]), "classification")
     settings = label_settings(rows, balance=True)

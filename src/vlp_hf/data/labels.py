@@ -42,7 +42,8 @@ def label_settings(dataset: Dataset, problem_type: str | None = None, balance: b
     if problem_type == REGRESSION:
         if balance:
             raise InputError("Regression has no classes to balance. Remove that setting.")
-        values = [number_in(label) for (label,) in column_values(dataset, "labels")]
+        rows = zip(column_values(dataset, "labels"), column_values(dataset, "text"), strict=True)
+        values = [number_in(label, text) for (label,), text in rows]
         scale = {"target_mean": statistics.fmean(values), "target_std": statistics.pstdev(values) or 1.0}
         return settings | scale | {"id2label": {0: "value"}}
     if problem_type == SINGLE_LABEL and len(counts) < 2:

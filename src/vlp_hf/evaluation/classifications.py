@@ -94,11 +94,11 @@ class ValuePredictions(ClassPredictions):
         return {"median_value": middle, "median_mae": fmean(abs(target - middle) for target in targets)}
 
     def errors(self) -> list[float | None]:
-        pairs = zip(self.outputs[:, 0].tolist(), self.references(), strict=True)
-        return [value - number_in(given[0]) if given else None for value, given in pairs]
+        rows = zip(self.outputs[:, 0].tolist(), self.references(), self.rows.column("text"), strict=True)
+        return [value - number_in(given[0], text) if given else None for value, given, text in rows]
 
     def _targets(self) -> list[float]:
-        return list(map(number_in, self._one_each()))
+        return list(map(number_in, self._one_each(), self.rows.column("text")))
 
 
 def joined(labels: Iterable[str]) -> str:

@@ -31,18 +31,18 @@ class ClassificationCollator(Collator):
         images = [list(row["images"]) if has_column(row, "images") else column_of(row, "image") for row in rows]
         batch = self.encode(images, [text_of(row) for row in rows])
         if any(has_column(row, *_LABEL_COLUMNS) for row in rows):
-            batch["labels"] = torch.stack([self._target(column_of(row, *_LABEL_COLUMNS)) for row in rows])
+            batch["labels"] = torch.stack([self._target(row) for row in rows])
         return batch
 
     @cached_property
     def _spellings(self) -> Spellings:
         return Spellings(self.config.id2label)
 
-    def _target(self, cell: Any) -> Tensor:
-        cell, config = as_plain(cell), self.config
+    def _target(self, row: Row) -> Tensor:
+        cell, config = as_plain(column_of(row, *_LABEL_COLUMNS)), self.config
         values = list(cell) if isinstance(cell, list | tuple) else [cell]
         if config.problem_type == REGRESSION or (config.problem_type is None and config.num_labels == 1):
-            return torch.tensor([number_in(value) for value in values])
+            return torch.tensor([number_in(value, text_of(row)) for value in values])
         if config.problem_type == MULTI_LABEL:
             return self._several(values)
         if len(values) != 1:
@@ -73,12 +73,12 @@ class ClassificationCollator(Collator):
         )
 
 
-def number_in(label: Any) -> float:
-    """A regression target."""
+def number_in(label: Any, text: str) -> float:
+    """The regression target of the row that has this `text`."""
     try:
         number = float(label)
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number):
-        raise InputError(f"Regression needs numbers, and a label is {label!r}. Write it as in 1234.5.")
+        raise InputError(f"The row {text!r:.60} has the label {label!r}. Regression needs a number, as in 1234.5.")
     return number
