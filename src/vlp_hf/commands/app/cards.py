@@ -8,6 +8,7 @@ from typing import Any
 
 from PIL import Image
 
+from vlp_hf.checkpoints.releases import RELEASES
 from vlp_hf.commands.predict_files import ranked
 from vlp_hf.errors import InputError
 from vlp_hf.modeling.pretrained import is_fusion_model
@@ -39,8 +40,11 @@ class ShownModel:
 
     def __init__(self, name_or_path: str, **options: Any) -> None:
         self.pipe = pipeline(model=name_or_path, **options)
-        self.name = Path(name_or_path).absolute().name
+        released = (release.model for release in RELEASES if release.name == name_or_path)
+        self.name = next(released, Path(name_or_path).absolute().name)
         self.task = TASKS[getattr(self.pipe.model, "task", None) or self.pipe.model_task]
+        # A first call sets things up, which must not count in the time of the user's first answer.
+        self.answer([Image.new("RGB", (64, 64), "gray")] * self.num_images, "a photo", None)
 
     @property
     def searches(self) -> bool:

@@ -49,8 +49,9 @@ def build_app(names: Sequence[str] = (), photos: str | PathLike[str] | None = No
         raise InputError(f"{photos} is not a folder.")
     names = names or [str(default_model(task)) for task in ("image-text-retrieval", "object-detection")]
     models = [ShownModel(name, **options) for name in names]
+    titles = [model.name for model in models]
     for model, name in zip(models, names, strict=True):
-        if [Path(other).name for other in names].count(model.name) > 1:
+        if titles.count(model.name) > 1:
             model.name = "/".join(Path(name).parts[-2:])
     folder = Path(_drawn_scenes().name if photos is None else photos)
     with gr.Blocks(title="vlp_hf", analytics_enabled=False, delete_cache=(3600, 3600)) as app:
