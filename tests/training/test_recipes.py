@@ -125,3 +125,9 @@ def test_automatic_precision_is_float16_on_a_gpu_without_bfloat16(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation, answer=has_bf16: answer)
         settings = parse_settings(load_recipe("my_questions"))
         assert (settings["bf16"], settings.get("fp16", False)) == (has_bf16, not has_bf16)
+
+
+@pytest.mark.parametrize("separator", ",;|#-:/&*>")
+def test_a_lone_mark_in_an_override_is_text(separator):
+    recipe = load_recipe("my_labels", [f"data.options.answer_separator={separator}"])
+    assert recipe.data["options"]["answer_separator"] == separator

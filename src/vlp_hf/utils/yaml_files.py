@@ -2,6 +2,7 @@
 
 import os
 import re
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -11,6 +12,9 @@ from typing import Any
 import yaml
 
 from vlp_hf.errors import InputError
+
+# A value such as a separator. To YAML, `,` is an error, `|` an empty text and `#` a comment. `~` stays its null.
+_LONE_MARKS = set(string.punctuation) - {"~"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class ConfigLoader:
             key, equals, text = override.partition("=")
             if not equals:
                 raise InputError(f"An override has the form key=value, not {override}.")
-            values = merge(values, nested(key, _parse(text, override)))
+            values = merge(values, nested(key, _parse_override(text, override)))
         return values
 
     def extend(self, values: dict[str, Any], folder: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -98,6 +102,12 @@ _Loader.add_constructor("tag:yaml.org,2002:str", _construct_text)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
 )
+
+
+def _parse_override(text: str, source: str) -> Any:
+    if text.strip() in _LONE_MARKS:
+        return text
+    return _parse(text, source)
 
 
 def _parse(text: str | bytes, source: str) -> Any:
