@@ -49,6 +49,6 @@ def show(demo: dict[str, Any]) -> str:
             line("  when shown a wrong image", percentages("accuracy_with_wrong_images")),
             f"\n{demo['table']}\n\nReport: {demo['report']}\nPlot: {demo['plot']}\n\nTo try next",
             *(f"  {purpose}:\n    {shlex.join(command)}" for purpose, command in commands.items()),
-            "  Train on your own table: see docs/data.md",
+            "  Train on your own table: see docs/tables.md",
         ]
     )
