@@ -112,3 +112,9 @@ def test_validation_rows_are_held_out_by_image_whatever_its_name_place_and_order
     moved = shutil.copytree(folder, tmp_path_factory.mktemp("moved"), dirs_exist_ok=True)
     assert set(hold_out(load_dataset(moved / "u.csv", "captions"))[1]["caption"]) == set(validation["caption"])
     assert hold_out(rows.select(range(98)))[1] is None
+
+
+def test_a_held_out_row_is_not_named_as_a_training_row(write):
+    folder = write({"a.png": 1, "b.png": 2, "t.csv": "image,question,answer,split\na.png,q,x,train\nb.png,q,y,test"})
+    splits = load_dataset(folder / "t.csv", "vqa")
+    assert [splits[name][0]["question_id"] for name in ("train", "test")] == ["train-0", "test-1"]

@@ -62,7 +62,7 @@ def table_parts(
                 if cell not in splits:
                     raise EmptyCell("split")
                 if splits[cell] == split:
-                    yield from _rows(source, fields, cells, f"{name or 'train'}-{number}", folder_split, needs_answers)
+                    yield from _rows(source, fields, cells, f"{name or split}-{number}", folder_split, needs_answers)
             except EmptyCell as error:
                 if source.options.missing_images != "skip":
                     filled = [cell for cell in cells if not is_empty(cell)]
