@@ -16,7 +16,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - index.md
-  - Tutorials: [tutorials/search.md, tutorials/fine-tune.md]
+  - Tutorials: [tutorials/search.md, tutorials/fine-tune.md, tutorials/compare.md]
   - your-photos.md
   - labels.md
   - Approaches: [vilt.md, pixel-bert.md, vinvl.md, detector.md, regions.md]

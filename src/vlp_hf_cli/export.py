@@ -1,6 +1,7 @@
 """Save a model or detector as ONNX, checked against PyTorch."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 
@@ -17,4 +18,4 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 def show(result: dict[str, Any]) -> str:
     errors = result["relative_errors"].items()
-    return "\n".join(f"{result['output']}/{name}: within {error:.0e} of PyTorch" for name, error in errors)
+    return "\n".join(f"{Path(result['output'], name)}: within {error:.0e} of PyTorch" for name, error in errors)
