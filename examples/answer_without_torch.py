@@ -1,6 +1,7 @@
 """Answer a question about a photo with an exported ViLT or Pixel-BERT, using onnxruntime, tokenizers and Pillow.
 
 vlp-hf export runs/vqa exported/
+pip install onnxruntime pillow "tokenizers<1"  # the series that transformers writes the tokenizer with
 python examples/answer_without_torch.py exported/ photo.jpg "What is this?"
 """
 
